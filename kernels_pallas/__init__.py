@@ -1,0 +1,6 @@
+"""Flash attention over many plain keys and a few keys that each carry a bias."""
+
+from kernels_pallas.flash import BACKENDS, RESIDUALS, attention
+from kernels_pallas.selection import SelfTest, choose_backend, self_test
+
+__all__ = ["BACKENDS", "RESIDUALS", "SelfTest", "attention", "choose_backend", "self_test"]

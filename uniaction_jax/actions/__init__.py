@@ -1,0 +1,7 @@
+"""Actions on the host: sets of (identity, time, place) elements, and how users describe them."""
+
+from uniaction_jax.actions.condition import Condition
+from uniaction_jax.actions.elements import Elements, batch_elements
+from uniaction_jax.actions.families import FAMILIES, Family, find_family
+
+__all__ = ["FAMILIES", "Condition", "Elements", "Family", "batch_elements", "find_family"]

@@ -1,0 +1,122 @@
+"""An action as users hold it: by family name, and independent of any checkpoint."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from uniaction_jax.actions.counterfactuals import COUNTERFACTUALS
+from uniaction_jax.actions.elements import Elements, check_count, padding
+from uniaction_jax.actions.families import Family, find_family
+from uniaction_jax.actions.geometry import Crop, Size
+from uniaction_jax.actions.tracks import Track, check_length
+
+DEFAULT_FPS = 16
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Condition:
+    """One track for each family that acts. `a + b` acts with both; `Condition()` is no action."""
+
+    tracks: tuple[Track, ...] = ()
+
+    def __bool__(self) -> bool:
+        return any(track.present.any() for track in self.tracks)
+
+    def __add__(self, other: "Condition") -> "Condition":
+        if not isinstance(other, Condition):
+            return NotImplemented
+        merged: dict[str, Track] = {}
+        for track in self.tracks + other.tracks:
+            earlier = merged.get(track.family)
+            merged[track.family] = earlier.merge(track) if earlier else track
+        return Condition(tuple(merged.values()))
+
+    def __repr__(self) -> str:
+        parts = (f"{track.family}: {track.present.sum()} elements" for track in self.tracks)
+        return f"Condition({', '.join(parts)})"
+
+    @property
+    def family_names(self) -> tuple[str, ...]:
+        return tuple(track.family for track in self.tracks)
+
+    def frames_needed(self, fps: float = DEFAULT_FPS) -> int:
+        """The length of the shortest video that holds the whole action."""
+        return max((track.frames_needed(fps) for track in self.tracks), default=1)
+
+    def resolve(
+        self, num_frames: int, image_size: Size, size: Size, fps: float = DEFAULT_FPS
+    ) -> "Condition":
+        """Fix the action to a video of `size`, cut from an image of `image_size`.
+
+        Sizes are (height, width). Held keys get their length, poses get the video's frame rate,
+        and coordinates become fractions of the video.
+        """
+        check_length(num_frames)
+        crop = Crop.covering(image_size, size)
+        return _acting([track.resolve(num_frames, crop, fps) for track in self.tracks])
+
+    def window(self, start_frame: int, num_frames: int) -> "Condition":
+        """The part that one clip of a longer video sees, re-timed to start at frame 0.
+
+        Clips share the frame at their join; a force on that frame goes to the later clip.
+        A pose rests after its last frame.
+        """
+        if start_frame < 0 or num_frames < 1:
+            raise ValueError("A window starts at frame 0 or later and has at least one frame.")
+        return _acting([track.window(start_frame, num_frames) for track in self.tracks])
+
+    def with_families(self, families: Sequence[Family]) -> list[tuple[Track, Family]]:
+        """Each track beside its family, checked against it."""
+        pairs = [(track, find_family(track.family, families)) for track in self.tracks]
+        for track, family in pairs:
+            if not track.settled:
+                raise ValueError(
+                    f"The {family.name} action depends on the video's length, size or rate: "
+                    "call condition.resolve(...) first."
+                )
+            if track.uv.shape[1] != len(family.identities):
+                raise ValueError(
+                    f"The {family.name} action has {track.uv.shape[1]} points a frame, but the "
+                    f"family has {len(family.identities)}: {', '.join(family.identities)}."
+                )
+        return pairs
+
+    def elements(self, families: Sequence[Family]) -> Elements:
+        """The unpadded elements, ordered by family, time and identity."""
+        first_rows = np.cumsum([0, *(family.rows for family in families)])
+        tracks = {families.index(family): track for track, family in self.with_families(families)}
+        parts = [padding(0)]
+        for index, track in sorted(tracks.items()):
+            step, identity = np.nonzero(track.present)
+            position = np.column_stack([step + track.first_time, track.uv[step, identity]])
+            parts.append(
+                Elements(
+                    identity=(first_rows[index] + identity).astype(np.int32),
+                    family=np.full(len(step), index, np.int32),
+                    position=position.astype(np.float32),
+                    valid=np.ones(len(step), bool),
+                )
+            )
+        elements = Elements(*(np.concatenate(fields) for fields in zip(*parts, strict=True)))
+        check_count(len(elements.valid))
+        return elements
+
+    def counterfactual(self, families: Sequence[Family]) -> "Condition":
+        """Each family's action replaced by its own contrary."""
+        return _acting(
+            [
+                track.with_uv(COUNTERFACTUALS[family.counterfactual](track, family))
+                for track, family in self.with_families(families)
+            ]
+        )
+
+    def joint_negative(self, families: Sequence[Family]) -> "Condition":
+        """What the negative pass of joint guidance keeps: the opposite keys, and nothing else."""
+        pairs = self.with_families(families)
+        keys = [track for track, family in pairs if family.counterfactual == "opposite"]
+        return _acting(keys).counterfactual(families)
+
+
+def _acting(tracks: Sequence[Track]) -> Condition:
+    return Condition(tuple(track for track in tracks if track.present.any()))

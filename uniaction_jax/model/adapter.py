@@ -1,0 +1,93 @@
+"""Stage 2: turns action elements into tokens, places and an attention bias.
+
+Axes: b batch, e elements, w model width.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from uniaction_jax.actions import Elements, Family
+from uniaction_jax.model.config import Clip, DiTConfig
+from uniaction_jax.model.layers import project, rms_norm
+from uniaction_jax.model.lora import ACTION_TARGETS, LoraConfig, block_loras
+from uniaction_jax.parallel import parameter
+
+TOKEN_NORM_EPS = 1e-6
+
+
+@dataclasses.dataclass(frozen=True)
+class AdapterConfig:
+    families: tuple[Family, ...]
+    lora: LoraConfig
+    log_reference: float  # ln N_ref: each family weighs as much as N_ref elements
+
+
+class ActionTokens(NamedTuple):
+    """All that the DiT knows of an action."""
+
+    tokens: Float[Array, "b e w"]
+    positions: Float[Array, "b e 3"]  # on the token grid, for RoPE
+    bias: Float[Array, "b e"]  # for video queries; -inf marks padding
+
+
+class Adapter(nnx.Module):
+    """One table of identities, a norm for each family, and the action stream's LoRA."""
+
+    def __init__(
+        self, config: AdapterConfig, dit: DiTConfig, dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> None:
+        rows = sum(family.rows for family in config.families)
+        self.config = config
+        self.table = parameter(jax.random.normal(rngs.params(), (rows, dit.width)) / dit.width**0.5)
+        self.norms = parameter(jnp.ones((len(config.families), dit.width)))
+        self.lora = block_loras(ACTION_TARGETS, config.lora, dit, dtype, rngs)
+
+    def __call__(self, elements: Elements, clip: Clip) -> ActionTokens:
+        identity, family, position, valid = map(jnp.asarray, elements)
+        return ActionTokens(
+            embed(identity, family, self.table[...], self.norms[...]),
+            ground(position, clip),
+            calibration_bias(family, valid, self.config.log_reference),
+        )
+
+
+def embed(
+    identity: Int[Array, "b e"],
+    family: Int[Array, "b e"],
+    table: Float[Array, "rows w"],
+    norms: Float[Array, "families w"],
+) -> Float[Array, "b e w"]:
+    """Each element's token: what it is, with nothing of where or when."""
+
+    def look_up(index: Array, rows: Array) -> Array:
+        # An index's gradient would be a scatter-add, which does not repeat exactly on a GPU.
+        return project(jax.nn.one_hot(index, len(rows)), rows.T)
+
+    return rms_norm(look_up(identity, table), TOKEN_NORM_EPS) * look_up(family, norms)
+
+
+def ground(position: Float[Array, "b e 3"], clip: Clip) -> Float[Array, "b e 3"]:
+    """From (t, u, v) to a fractional (frame, row, column), where token centres are integers."""
+    frames, rows, columns = clip.grid
+    t, u, v = jnp.unstack(position, axis=-1)
+    on_grid = [
+        t * ((frames - 1) / max(clip.num_frames - 1, 1)),
+        v.clip(0, 1) * rows - 0.5,
+        u.clip(0, 1) * columns - 0.5,
+    ]
+    return jnp.stack(on_grid, axis=-1) * (np.array(clip.grid) > 1)
+
+
+def calibration_bias(
+    family: Int[Array, "b e"], valid: Bool[Array, "b e"], log_reference: float
+) -> Float[Array, "b e"]:
+    """ln N_ref - ln N, where N counts the valid elements of the same family."""
+    kin = (family[:, :, None] == family[:, None]) & valid[:, None]
+    return jnp.where(valid, log_reference - jnp.log(kin.sum(axis=-1).clip(1)), -jnp.inf)

@@ -1,0 +1,135 @@
+"""The one DiT block. Its two token streams share weights and meet only in attention.
+
+Axes: b batch, n video tokens, e action elements, t text tokens, w model width, h heads,
+d head width.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from einops import rearrange
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
+
+from uniaction_jax.model.config import DiTConfig
+from uniaction_jax.model.layers import LayerNorm, Linear, Mlp, RMSNorm, layer_norm
+from uniaction_jax.model.rope import Rotation, rotate
+from uniaction_jax.parallel import Heads, joint_attention, parameter, text_attention
+
+
+class Timing(NamedTuple):
+    """The timestep's offsets to a modulation table. Tokens marked `clean` get timestep 0's."""
+
+    current: Float[Array, "#b k w"]
+    zero: Float[Array, "1 k w"]
+    clean: Bool[Array, "1 n 1"] | None = None
+
+    def modulation(self, table: Float[Array, "k w"]) -> list[Float[Array, "#b #n w"]]:
+        current, zero = (
+            jnp.split(table + offsets, len(table), axis=1) for offsets in (self.current, self.zero)
+        )
+        if self.clean is None:
+            return current
+        return [jnp.where(self.clean, *pair) for pair in zip(zero, current, strict=True)]
+
+
+class Stream(NamedTuple):
+    """Tokens, with their places and timestep."""
+
+    x: Float[Array, "b n w"]
+    rotation: Rotation
+    timing: Timing
+
+
+class TextKeys(NamedTuple):
+    """What a block's cross-attention reads of a prompt."""
+
+    k: Float[Array, "*layers b t h d"]
+    v: Float[Array, "*layers b t h d"]
+    bias: Float[Array, "*layers b t"]
+
+
+class Attention(nnx.Module):
+    """Attention's projections. The norms span all heads."""
+
+    def __init__(self, config: DiTConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        width = config.width
+        self.q, self.k, self.v, self.o = (Linear(width, width, dtype, rngs) for _ in range(4))
+        self.norm_q, self.norm_k = (RMSNorm(width, config.eps) for _ in range(2))
+        self.heads = config.heads
+
+    def queries(self, x: Float[Array, "b n w"], by: Rotation | None = None) -> Array:
+        return self._split(self.norm_q(self.q(x)), by)
+
+    def keys(self, x: Float[Array, "b n w"], by: Rotation | None = None) -> Array:
+        return self._split(self.norm_k(self.k(x)), by)
+
+    def values(self, x: Float[Array, "b n w"]) -> Float[Array, "b n h d"]:
+        return self._split(self.v(x), None)
+
+    def output(self, attended: Float[Array, "b n h d"]) -> Float[Array, "b n w"]:
+        return self.o(rearrange(attended, "b n h d -> b n (h d)"))
+
+    def _split(self, x: Float[Array, "b n w"], by: Rotation | None) -> Float[Array, "b n h d"]:
+        x = rearrange(x, "b n (h d) -> b n h d", h=self.heads)
+        return (x if by is None else rotate(x, by)).astype(self.q.dtype)
+
+
+class Block(nnx.Module):
+    def __init__(self, config: DiTConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        # Rows: shift, scale and gate for attention, then for the FFN. Gates start open.
+        self.modulation = parameter(jnp.zeros((6, config.width)).at[2::3].set(1))
+        self.self_attn = Attention(config, dtype, rngs)
+        self.cross_norm = LayerNorm(config.width, config.eps)
+        self.cross_attn = Attention(config, dtype, rngs)
+        self.ffn = Mlp(config.width, config.ffn_width, config.width, dtype, rngs)
+        self.eps = config.eps
+
+    def __call__(
+        self,
+        video: Stream,
+        text: TextKeys,
+        action: "ActionStream | None",
+        *,
+        length: int,
+        backend: str,
+    ) -> tuple[Float[Array, "b n w"], Float[Array, "b e w"] | None]:
+        """The new tokens of both streams. Video tokens past `length` are padding."""
+        action_heads = action.block.heads(action.stream) if action else None
+        bias = action.bias if action else None
+        video_read, action_read = joint_attention(
+            self.heads(video), action_heads, bias, length=length, backend=backend
+        )
+        x = self.add_attention(video, video_read)
+        queries = self.cross_attn.queries(self.cross_norm(x))
+        x += self.cross_attn.output(text_attention(queries, *text, backend=backend))
+        x = self.add_ffn(video, x)
+        if action is None or action_read is None:
+            return x, None
+        adapted, stream, _ = action
+        return x, adapted.add_ffn(stream, adapted.add_attention(stream, action_read))
+
+    def heads(self, stream: Stream) -> Heads:
+        shift, scale, *_ = stream.timing.modulation(self.modulation[...])
+        x = layer_norm(stream.x, self.eps) * (1 + scale) + shift
+        attn, by = self.self_attn, stream.rotation
+        return Heads(attn.queries(x, by), attn.keys(x, by), attn.values(x))
+
+    def add_attention(self, stream: Stream, read: Float[Array, "b n h d"]) -> Float[Array, "b n w"]:
+        gate = stream.timing.modulation(self.modulation[...])[2]
+        return stream.x + gate * self.self_attn.output(read)
+
+    def add_ffn(self, stream: Stream, x: Float[Array, "b n w"]) -> Float[Array, "b n w"]:
+        """Sums are float32; between blocks, tokens are stored in the model's dtype."""
+        *_, shift, scale, gate = stream.timing.modulation(self.modulation[...])
+        x += gate * self.ffn(layer_norm(x, self.eps) * (1 + scale) + shift)
+        return x.astype(stream.x.dtype)
+
+
+class ActionStream(NamedTuple):
+    """Action tokens, the block with their LoRA attached, and their bias as keys."""
+
+    block: Block
+    stream: Stream
+    bias: Float[Array, "b e"]

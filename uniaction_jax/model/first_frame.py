@@ -1,0 +1,42 @@
+"""How the user's image enters the DiT, for the sampler and the loss alike.
+
+Axes: b batch, f latent frames, h rows, w columns, c channels.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from uniaction_jax.model.config import Clip, DiTConfig
+
+
+class FirstFrame(NamedTuple):
+    """The latents of the image followed by grey frames, `frames_to_encode` in all."""
+
+    latents: Float[Array, "b f h w c"]
+
+    @staticmethod
+    def frames_to_encode(config: DiTConfig, clip: Clip) -> int:
+        return 1 if config.pins_first_frame else clip.num_frames
+
+    def pin(self, x: Float[Array, "b f h w c"], config: DiTConfig) -> Float[Array, "b f h w c"]:
+        """Noisy latents with the frames that are given, not generated, put back."""
+        if not config.pins_first_frame:
+            return x
+        return jnp.concatenate([self.latents.astype(x.dtype), x[:, 1:]], axis=1)
+
+    def model_input(
+        self, x: Float[Array, "b f h w c"], config: DiTConfig
+    ) -> Float[Array, "b f h w in_channels"]:
+        if config.pins_first_frame:
+            return self.pin(x, config)
+        mask_channels = config.in_channels - 2 * config.out_channels
+        is_first = (jnp.arange(x.shape[1]) == 0)[:, None, None, None]
+        mask = jnp.zeros_like(x[..., :1]).repeat(mask_channels, axis=-1) + is_first
+        return jnp.concatenate([x, mask, self.latents.astype(x.dtype)], axis=-1)
+
+    @staticmethod
+    def generated(x: Float[Array, "b f h w c"], config: DiTConfig) -> Float[Array, "b g h w c"]:
+        """The frames that the model has to make."""
+        return x[:, 1:] if config.pins_first_frame else x

@@ -1,0 +1,122 @@
+"""Projections and norms. Weights keep PyTorch's (out, in) order, so loading transposes nothing."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from uniaction_jax.parallel import parameter, replicated
+
+
+def precision(dtype: DTypeLike) -> jax.lax.Precision:
+    """float32 means float32: left alone, accelerators would round it inside products."""
+    return jax.lax.Precision.HIGHEST if dtype == jnp.float32 else jax.lax.Precision.DEFAULT
+
+
+def project(x: Float[Array, "... i"], weight: Float[Array, "o i"]) -> Float[Array, "... o"]:
+    """The product, in the weight's dtype."""
+    x, weight = x.astype(weight.dtype), replicated(weight)
+    return jnp.einsum("...i,oi->...o", x, weight, precision=precision(weight.dtype))
+
+
+def fan_in_uniform(rngs: nnx.Rngs, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Random weights of shape (out, in, ...) within 1 / sqrt(inputs) of zero."""
+    bound = math.prod(shape[1:]) ** -0.5
+    return jax.random.uniform(rngs.params(), shape, dtype, -bound, bound)
+
+
+class Lora(nnx.Module):
+    """A low-rank addition to a projection, `scale` * B A, which starts at zero."""
+
+    def __init__(
+        self, inputs: int, outputs: int, rank: int, scale: float, dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> None:
+        self.a = parameter(fan_in_uniform(rngs, (rank, inputs), dtype), None, "weight")
+        self.b = parameter(jnp.zeros((outputs, rank), dtype), "weight", None)
+        self.scale = scale
+
+    def __call__(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
+        a, b = self.a[...].astype(x.dtype), self.b[...].astype(x.dtype)
+        return project(self.scale * project(x, a), b)
+
+
+class Linear(nnx.Module):
+    """Every projection. It computes in its weight's dtype; `with_lora` attaches a LoRA."""
+
+    def __init__(
+        self, inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, *, bias: bool = True
+    ) -> None:
+        self.weight = parameter(fan_in_uniform(rngs, (outputs, inputs), dtype), "weight", None)
+        self.bias = parameter(jnp.zeros(outputs, dtype)) if bias else None
+        self.lora: Lora | None = nnx.data(None)
+
+    @property
+    def dtype(self) -> DTypeLike:
+        return self.weight.dtype
+
+    def __call__(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
+        x = x.astype(self.dtype)
+        y = project(x, self.weight[...])
+        if self.bias is not None:
+            y += self.bias[...]
+        return y if self.lora is None else y + self.lora(x)
+
+
+class Mlp(nnx.Module):
+    """Two projections around an activation."""
+
+    def __init__(
+        self,
+        inputs: int,
+        hidden: int,
+        outputs: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+        activation: Callable[[Array], Array] = jax.nn.gelu,
+    ) -> None:
+        self.up = Linear(inputs, hidden, dtype, rngs)
+        self.down = Linear(hidden, outputs, dtype, rngs)
+        self.activation = activation
+
+    def __call__(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
+        return self.down(self.activation(self.up(x)))
+
+
+def rms_norm(x: Float[Array, "... d"], eps: float) -> Float[Array, "... d"]:
+    """In float32, with no weight."""
+    x = x.astype(jnp.float32)
+    return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + eps)
+
+
+def layer_norm(x: Float[Array, "... d"], eps: float) -> Float[Array, "... d"]:
+    """In float32, with no weight."""
+    x = x.astype(jnp.float32)
+    return rms_norm(x - x.mean(axis=-1, keepdims=True), eps)
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, width: int, eps: float) -> None:
+        self.weight = parameter(jnp.ones(width))
+        self.eps = eps
+
+    def __call__(self, x: Float[Array, "... d"]) -> Float[Array, "... d"]:
+        return rms_norm(x, self.eps) * self.weight[...]
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, width: int, eps: float) -> None:
+        self.weight = parameter(jnp.ones(width))
+        self.bias = parameter(jnp.zeros(width))
+        self.eps = eps
+
+    def __call__(self, x: Float[Array, "... d"]) -> Float[Array, "... d"]:
+        return layer_norm(x, self.eps) * self.weight[...] + self.bias[...]
+
+
+def stack[M: nnx.Module](count: int, build: Callable[[nnx.Rngs], M], rngs: nnx.Rngs) -> M:
+    """`count` layers as one module whose arrays have a leading layer axis, for `lax.scan`."""
+    return jax.vmap(lambda key: build(nnx.Rngs(key)))(jax.random.split(rngs.params(), count))

@@ -1,0 +1,33 @@
+"""The mesh, the one table of sharding rules, and attention across devices."""
+
+from uniaction_jax.parallel.attention import Heads, joint_attention, text_attention
+from uniaction_jax.parallel.mesh import Layout
+from uniaction_jax.parallel.rules import (
+    abstract,
+    initialise,
+    pad_tokens,
+    parameter,
+    put,
+    replicated,
+    shard,
+    shard_count,
+    spec,
+    to_host,
+)
+
+__all__ = [
+    "Heads",
+    "Layout",
+    "abstract",
+    "initialise",
+    "joint_attention",
+    "pad_tokens",
+    "parameter",
+    "put",
+    "replicated",
+    "shard",
+    "shard_count",
+    "spec",
+    "text_attention",
+    "to_host",
+]

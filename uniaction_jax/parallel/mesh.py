@@ -1,0 +1,82 @@
+"""The three mesh axes, and how devices are laid along them."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import jax
+import numpy as np
+from jax.experimental import mesh_utils
+from jax.sharding import AbstractDevice, AbstractMesh, AxisType, Mesh
+
+AXES = ("data", "fsdp", "sequence")
+EXPLICIT = (AxisType.Explicit,) * len(AXES)
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """How many devices lie along each mesh axis. One device is a mesh of one."""
+
+    data: int = 1
+    fsdp: int = 1
+    sequence: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read "data=2,sequence=4"; an axis left out has size 1."""
+        sizes: dict[str, int] = {}
+        for part in text.split(","):
+            match = re.fullmatch(rf"\s*({'|'.join(AXES)})\s*=\s*([1-9]\d*)\s*", part)
+            if match is None or match[1] in sizes:
+                raise ValueError(
+                    f"Cannot read the mesh {text!r}. Give 'auto', or a positive size for any of "
+                    f"{', '.join(AXES)}, each once, as in 'data=2,sequence=4'."
+                )
+            sizes[match[1]] = int(match[2])
+        return cls(**sizes)
+
+    @classmethod
+    def all_of(cls, devices: int) -> Iterator[Self]:
+        """Every layout of exactly this many devices."""
+        divisors = [n for n in range(1, devices + 1) if devices % n == 0]
+        for data in divisors:
+            for fsdp in divisors:
+                if devices % (data * fsdp) == 0:
+                    yield cls(data, fsdp, devices // (data * fsdp))
+
+    def __str__(self) -> str:
+        return ",".join(f"{axis}={size}" for axis, size in zip(AXES, self.shape, strict=True))
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.data, self.fsdp, self.sequence
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def mesh(self, devices: Sequence[jax.Device] | None = None) -> Mesh:
+        """The first `size` devices, with neighbours along `sequence`, which talks the most."""
+        devices = jax.devices() if devices is None else devices
+        if self.size > len(devices) or (jax.process_count() > 1 and self.size < len(devices)):
+            raise ValueError(
+                f"The mesh {self} has {self.size} devices, but this job has {len(devices)}. "
+                "Change its sizes, or use 'auto'."
+            )
+        slices = {getattr(device, "slice_index", 0) for device in devices}
+        if devices[0].platform == "tpu" and len(slices) == 1 and self.size == len(devices):
+            grid = mesh_utils.create_device_mesh(
+                self.shape, devices, allow_split_physical_axes=True
+            )
+        else:
+            by_host = sorted(
+                devices, key=lambda d: (getattr(d, "slice_index", 0), d.process_index, d.id)
+            )
+            grid = np.array(by_host[: self.size]).reshape(self.shape)
+        return Mesh(grid, AXES, axis_types=EXPLICIT)
+
+    def abstract_mesh(self, device: AbstractDevice | None = None) -> AbstractMesh:
+        """A mesh with no hardware, to trace and lower for."""
+        return AbstractMesh(self.shape, AXES, axis_types=EXPLICIT, abstract_device=device)

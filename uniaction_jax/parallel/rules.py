@@ -1,0 +1,113 @@
+"""The one table from logical axes to mesh axes, and the helpers that apply it.
+
+The helpers read the mesh that `jax.set_mesh` made current. With none, they do nothing.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Shaped
+
+RULES: dict[str, tuple[str, ...]] = {
+    "batch": ("data", "fsdp"),
+    "token": ("sequence",),  # both streams, video and action
+    "weight": ("fsdp", "sequence"),  # one axis of each large parameter
+    "row": ("data", "fsdp", "sequence"),  # the image rows of one clip inside a codec
+}
+
+
+def spec(*axes: str | None) -> PartitionSpec:
+    """The mesh axes of an array whose leading axes have these logical names."""
+    return PartitionSpec(*(axis and RULES[axis] for axis in axes))
+
+
+def shard_count(axis: str) -> int:
+    """Into how many pieces the current mesh cuts this logical axis."""
+    sizes = jax.sharding.get_abstract_mesh().shape
+    return math.prod(sizes.get(name, 1) for name in RULES[axis])
+
+
+def shard[T](tree: T, *axes: str | None) -> T:
+    """Lay every array out with these leading logical axes, and the rest whole."""
+    if jax.sharding.get_abstract_mesh().empty:
+        return tree
+    return jax.reshard(tree, spec(*axes))
+
+
+def replicated[T](tree: T) -> T:
+    """Gather every array whole onto each device, as a weight is just before its use."""
+    return shard(tree)
+
+
+def pad_tokens(x: Shaped[Array, "b n ..."], fill: float = 0) -> Shaped[Array, "b padded ..."]:
+    """Pad the tokens until they divide among the devices."""
+    padding = [(0, 0)] * x.ndim
+    padding[1] = (0, -x.shape[1] % shard_count("token"))
+    return jnp.pad(x, padding, constant_values=fill)
+
+
+def put[T](tree: T, mesh: Mesh, *axes: str | None) -> T:
+    """Place host arrays, which are the same on every host, on the mesh."""
+    sharding = NamedSharding(mesh, spec(*axes))
+
+    def place(leaf: Any) -> Array:
+        array = np.asarray(leaf)
+        return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+    return jax.tree.map(place, tree)
+
+
+def to_host[T](tree: T) -> T:
+    """NumPy copies, whole on every host."""
+
+    def fetch(array: Array) -> np.ndarray:
+        if not array.is_fully_addressable:
+            array = jax.reshard(array, array.sharding.update(spec=spec()))  # type: ignore[attr-defined]
+        return np.asarray(array)
+
+    return jax.tree.map(fetch, tree)
+
+
+def parameter(value: Array, *axes: str | None) -> nnx.Param:
+    """A parameter with the logical names of its trailing axes, so layers can stack in front."""
+    return nnx.Param(value, axes=axes)
+
+
+def abstract[T](build: Callable[[], T], mesh: Mesh | AbstractMesh) -> T:
+    """The module that `build` makes, as shapes, dtypes and shardings that take no memory."""
+
+    def annotate(variable: nnx.Variable) -> nnx.Variable:
+        def placed(value: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+            axes = (None,) * (value.ndim - len(variable.axes)) + variable.axes
+            cuts = (_even_cut(*pair, mesh) for pair in zip(axes, value.shape, strict=True))
+            sharding = NamedSharding(mesh, PartitionSpec(*cuts))
+            return jax.ShapeDtypeStruct(value.shape, value.dtype, sharding=sharding)
+
+        return jax.tree.map(placed, variable)
+
+    shapes = jax.eval_shape(build)
+    return jax.tree.map(annotate, shapes, is_leaf=lambda node: isinstance(node, nnx.Variable))
+
+
+def initialise[T](build: Callable[[], T], mesh: Mesh) -> T:
+    """The module that `build` makes, with each weight created in its shards."""
+    shardings = jax.tree.map(lambda value: value.sharding, abstract(build, mesh))
+    with jax.set_mesh(mesh):
+        return jax.jit(jax.sharding.auto_axes(build, out_sharding=shardings))()
+
+
+def _even_cut(axis: str | None, length: int, mesh: Mesh | AbstractMesh) -> tuple[str, ...] | None:
+    """As many of the axis's mesh axes as divide its length: 5,120 rows do not split three ways."""
+    names = RULES[axis] if axis else ()
+    choices = (
+        subset for n in range(len(names), -1, -1) for subset in itertools.combinations(names, n)
+    )
+    pieces = {subset: math.prod(mesh.shape[name] for name in subset) for subset in choices}
+    return max((s for s in pieces if length % pieces[s] == 0), key=pieces.__getitem__) or None

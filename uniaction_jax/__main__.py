@@ -1,0 +1,3 @@
+from uniaction_jax.cli import main
+
+main()

@@ -13,6 +13,7 @@ from uniaction_jax.parallel.rules import (
     shard_count,
     spec,
     to_host,
+    with_shardings,
 )
 
 __all__ = [
@@ -30,4 +31,5 @@ __all__ = [
     "spec",
     "text_attention",
     "to_host",
+    "with_shardings",
 ]

@@ -82,6 +82,11 @@ def parameter(value: Array, *axes: str | None) -> nnx.Param:
 
 def abstract[T](build: Callable[[], T], mesh: Mesh | AbstractMesh) -> T:
     """The module that `build` makes, as shapes, dtypes and shardings that take no memory."""
+    return with_shardings(jax.eval_shape(build), mesh)
+
+
+def with_shardings[T](shapes: T, mesh: Mesh | AbstractMesh) -> T:
+    """A module of shapes, with each parameter placed by its logical axes."""
 
     def annotate(variable: nnx.Variable) -> nnx.Variable:
         def placed(value: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
@@ -92,7 +97,6 @@ def abstract[T](build: Callable[[], T], mesh: Mesh | AbstractMesh) -> T:
 
         return jax.tree.map(placed, variable)
 
-    shapes = jax.eval_shape(build)
     return jax.tree.map(annotate, shapes, is_leaf=lambda node: isinstance(node, nnx.Variable))
 
 

@@ -1,0 +1,161 @@
+"""What one step costs a device under a layout, and the best layout for some hardware."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from uniaction_jax.estimates.flops import Flops, action_flops, adapter_shapes, dit_shapes, video_flops
+from uniaction_jax.estimates.hardware import Hardware
+from uniaction_jax.model.adapter import AdapterConfig
+from uniaction_jax.model.config import Clip, DiTConfig
+from uniaction_jax.model.dit import REMAT
+from uniaction_jax.parallel import Layout, with_shardings
+
+# Assumptions, not measurements: shares of the peak rates, and of traffic that compute cannot hide.
+COMPUTE_EFFICIENCY, NETWORK_EFFICIENCY, EXPOSED_TRAFFIC = 0.65, 0.7, 0.35
+# A block's live activations, in arrays of (tokens, width), fitted to programs compiled for H100s.
+SAMPLING_BUFFERS, TRAINING_BUFFERS, UNSAVED_BUFFERS = 9.0, 40.0, 30.0
+TRAINED_COPIES = 5  # the weights, Adam's two moments, a gradient, and its running sum
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """One step: `clips` passes of the DiT, and their backward passes if something is `trained`."""
+
+    dit: DiTConfig
+    adapter: AdapterConfig | None
+    clip: Clip
+    dtype: DTypeLike
+    clips: int
+    elements: int = 0
+    trained: object = None  # the float32 shapes of the tree that is differentiated
+    micro_batch: int = 1
+
+    @property
+    def flops(self) -> Flops:
+        """Of one clip's pass."""
+        parts = [video_flops(self.dit, self.clip.tokens)]
+        if self.adapter is not None:
+            parts.append(action_flops(self.dit, self.adapter, self.clip.tokens, self.elements))
+        return Flops(*map(sum, zip(*parts, strict=True)))
+
+
+class Cost(NamedTuple):
+    """Bytes a device, and seconds, for one step."""
+
+    layout: Layout
+    remat: str
+    weights: float
+    activations: float
+    received: float
+    seconds: float
+
+    @property
+    def memory(self) -> float:
+        return self.weights + self.activations
+
+
+def bytes_a_device(shapes: object, layout: Layout) -> int:
+    leaves = jax.tree.leaves(with_shardings(shapes, layout.abstract_mesh()))
+    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
+
+
+def cost(work: Workload, hardware: Hardware, layout: Layout, remat: str = "none") -> Cost:
+    rounds = math.ceil(work.clips / (layout.data * layout.fsdp * work.micro_batch))
+    flops = work.flops.forward
+    sweeps = 1  # how often a round goes through the blocks
+    if work.trained is not None:
+        again = {"none": 0, "attention": work.flops.projections, "full": flops}[remat]
+        flops, sweeps = work.flops.training + again, 2 if remat == "none" else 3
+    device = hardware.device
+    computing = work.micro_batch * flops / layout.sequence / device.peak_flops / COMPUTE_EFFICIENCY
+    traffic = _traffic(work, layout, sweeps)
+    talking = sum(_seconds(*transfer, hardware) for transfer in traffic)
+    seconds = max(computing + EXPOSED_TRAFFIC * talking, talking)
+    return Cost(
+        layout,
+        remat,
+        _weights(work, layout),
+        _activations(work, layout, remat),
+        rounds * sum(transfer.size for transfer in traffic),
+        rounds * seconds,
+    )
+
+
+def best_cost(
+    work: Workload, hardware: Hardware, mesh: str = "auto", remat: str = "auto"
+) -> Cost:
+    """The fastest choice that fits, or the smallest if none does. "auto" leaves a choice open."""
+    if mesh == "auto":
+        layouts = [
+            layout
+            for layout in Layout.all_of(hardware.count)
+            if hardware.device.island % math.gcd(work.dit.heads, layout.sequence) == 0
+        ]
+    else:
+        layouts = [Layout.parse(mesh)]
+    policies = ["none"] if work.trained is None else list(REMAT) if remat == "auto" else [remat]
+    costs = [cost(work, hardware, layout, policy) for layout in layouts for policy in policies]
+    fitting = [each for each in costs if each.memory <= hardware.device.memory]
+    if not fitting:
+        return min(costs, key=lambda each: each.memory)
+    return min(fitting, key=lambda each: each.seconds)
+
+
+def _weights(work: Workload, layout: Layout) -> float:
+    frozen: list[object] = [dit_shapes(work.dit, work.dtype)]
+    if work.adapter is not None and work.trained is None:
+        frozen.append(adapter_shapes(work.adapter, work.dit, work.dtype))
+    return bytes_a_device(frozen, layout) + TRAINED_COPIES * bytes_a_device(work.trained, layout)
+
+
+def _stream(work: Workload, layout: Layout) -> float:
+    """One device's share of an array of (tokens, width)."""
+    tokens = work.micro_batch * (work.clip.tokens + work.elements) / layout.sequence
+    return tokens * work.dit.width * jnp.dtype(work.dtype).itemsize
+
+
+def _block_bytes(work: Workload) -> float:
+    return bytes_a_device(dit_shapes(work.dit, work.dtype).blocks, Layout()) / work.dit.layers
+
+
+def _head_groups(work: Workload, layout: Layout) -> tuple[int, int]:
+    """How many devices exchange heads, and how many such groups gather each other's keys."""
+    group = math.gcd(work.dit.heads, layout.sequence)
+    return group, layout.sequence // group
+
+
+def _activations(work: Workload, layout: Layout, remat: str) -> float:
+    buffers = SAMPLING_BUFFERS
+    if work.trained is not None:
+        kept = {"none": UNSAVED_BUFFERS, "attention": 3, "full": 1}[remat]
+        buffers = TRAINING_BUFFERS + kept * work.dit.layers
+    gathered_keys = 2 * (_head_groups(work, layout)[1] - 1)
+    return (buffers + gathered_keys) * _stream(work, layout) + _block_bytes(work)
+
+
+class _Transfer(NamedTuple):
+    size: float  # bytes that one device receives in a round
+    span: int  # how many neighbouring devices its senders lie among
+
+
+def _traffic(work: Workload, layout: Layout, sweeps: int) -> list[_Transfer]:
+    group, groups = _head_groups(work, layout)
+    stream, holders = _stream(work, layout), layout.fsdp * layout.sequence
+    layers = sweeps * work.dit.layers
+    return [
+        _Transfer(layers * 4 * stream * (1 - 1 / group), group),
+        _Transfer(layers * 2 * stream * (groups - 1), layout.sequence),
+        _Transfer(layers * _block_bytes(work) * (1 - 1 / holders), holders),
+        _Transfer(2 * bytes_a_device(work.trained, Layout()) * (1 - 1 / layout.size), layout.size),
+    ]
+
+
+def _seconds(size: float, span: int, hardware: Hardware) -> float:
+    device = hardware.device
+    bandwidth = device.island_bandwidth if span <= device.island else device.network_bandwidth
+    return size / bandwidth / NETWORK_EFFICIENCY

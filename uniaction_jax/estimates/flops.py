@@ -1,0 +1,70 @@
+"""Parameters and arithmetic, counted from the modules' own shapes."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+
+from uniaction_jax.model.adapter import Adapter, AdapterConfig
+from uniaction_jax.model.config import DiTConfig
+from uniaction_jax.model.dit import DiT
+from uniaction_jax.model.layers import Linear
+
+
+class Flops(NamedTuple):
+    projections: float
+    attention: float
+
+    @property
+    def forward(self) -> float:
+        return self.projections + self.attention
+
+    @property
+    def training(self) -> float:
+        """Forward and backward, with no recomputation and no gradients of frozen weights."""
+        return 2 * self.projections + 3 * self.attention
+
+
+@functools.cache
+def dit_shapes(config: DiTConfig, dtype: DTypeLike) -> DiT:
+    return jax.eval_shape(lambda: DiT(config, dtype, nnx.Rngs(0)))
+
+
+@functools.cache
+def adapter_shapes(config: AdapterConfig, dit: DiTConfig, dtype: DTypeLike) -> Adapter:
+    return jax.eval_shape(lambda: Adapter(config, dit, dtype, nnx.Rngs(0)))
+
+
+def parameter_count(module: object) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(module))
+
+
+def video_flops(config: DiTConfig, tokens: int) -> Flops:
+    """One pass with no action, counting the text at its padded length as other ports run it."""
+    blocks = dit_shapes(config, "float32").blocks
+    text = _weights(blocks.cross_attn.k, blocks.cross_attn.v)
+    return Flops(
+        2 * tokens * (_weights(blocks) - text) + 2 * config.text_length * text,
+        _attention(config, tokens, tokens + config.text_length),
+    )
+
+
+def action_flops(config: DiTConfig, adapter: AdapterConfig, tokens: int, elements: int) -> Flops:
+    """What an action of this many elements adds to a pass."""
+    blocks = dit_shapes(config, "float32").blocks
+    lora = parameter_count(adapter_shapes(adapter, config, "float32").lora)
+    return Flops(
+        2 * elements * (_weights(blocks.self_attn, blocks.ffn) + lora),
+        _attention(config, elements, 2 * tokens + elements),
+    )
+
+
+def _weights(*modules: nnx.Module) -> int:
+    nodes = jax.tree.leaves(modules, is_leaf=lambda node: isinstance(node, Linear))
+    return sum(parameter_count(node.weight) for node in nodes if isinstance(node, Linear))
+
+
+def _attention(config: DiTConfig, queries: int, keys: int) -> float:
+    return 4 * config.layers * config.width * queries * keys

@@ -1,0 +1,70 @@
+"""Accelerators by their makers' published figures."""
+
+import dataclasses
+import math
+import re
+from typing import Self
+
+import jax
+
+GPU_POOL = 0.92  # the share of a GPU's memory that our commands ask JAX for
+GB, GIB, TERA = 1e9, 2**30, 1e12
+
+
+@dataclasses.dataclass(frozen=True)
+class Device:
+    kind: str  # a pattern for JAX's `device_kind`
+    memory: float  # bytes under the allocator's limit
+    peak_flops: float  # dense bfloat16
+    island: int  # devices on one fast network: a GPU host or a TPU slice
+    island_bandwidth: float  # bytes a second that one device can receive
+    network_bandwidth: float  # the same, from other islands
+    names_per_device: int = 1  # "v5p-128" counts cores, two to a device
+
+
+DEVICES = {
+    "h100": Device("H100", 84.9 * GB * GPU_POOL, 989 * TERA, 8, 450 * GB, 50 * GB),
+    "h200": Device("H200", 150 * GB * GPU_POOL, 989 * TERA, 8, 450 * GB, 50 * GB),
+    "a100": Device("A100", 84.9 * GB * GPU_POOL, 312 * TERA, 8, 300 * GB, 25 * GB),
+    "l40s": Device("L40S", 48 * GB * GPU_POOL, 362 * TERA, 8, 32 * GB, 25 * GB),
+    "v5e": Device("TPU v5 ?(lite|e)", 15.75 * GIB, 197 * TERA, 256, 90 * GB, 3 * GB),
+    "v5p": Device("TPU v5p?$", 95 * GIB, 459 * TERA, 8960, 180 * GB, 6 * GB, names_per_device=2),
+    "v6e": Device("TPU v6", 31.25 * GIB, 918 * TERA, 256, 180 * GB, 12 * GB),
+    "v7x": Device("TPU7x", 94.75 * GIB, 1153 * TERA, 18432, 90 * GB, 6 * GB),
+}
+# Only its ratios matter: they rank the layouts on a device that is not in the table.
+_UNLISTED = Device("", math.inf, 100 * TERA, 8, 32 * GB, 12 * GB)
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    device: Device
+    count: int
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """From a name such as "h100", "h100x8" or "v5p-128"."""
+        match = re.fullmatch(rf"({'|'.join(DEVICES)})(?:[x-]([1-9]\d{{0,4}}))?", name.lower())
+        if match is None:
+            raise ValueError(
+                f"Unknown hardware {name!r}. Write one of {', '.join(DEVICES)} and a count, "
+                "as in h100x8 or v5p-128."
+            )
+        device = DEVICES[match[1]]
+        return cls(device, math.ceil(int(match[2] or 1) / device.names_per_device))
+
+    @classmethod
+    def present(cls) -> Self:
+        """This job's devices, with the memory that their allocator really has."""
+        devices, first = jax.devices(), jax.local_devices()[0]
+        listed = (each for each in DEVICES.values() if re.search(each.kind, first.device_kind))
+        device = next(listed, _UNLISTED)
+        memory = (first.memory_stats() or {}).get("bytes_limit", device.memory)
+        islands = {getattr(each, "slice_index", each.process_index) for each in devices}
+        island = len(devices) // len(islands)
+        return cls(dataclasses.replace(device, memory=memory, island=island), len(devices))
+
+    @property
+    def known_peak(self) -> float | None:
+        """All devices' FLOP/s together, if their kind is in the table."""
+        return self.device.peak_flops * self.count if self.device.kind else None

@@ -1,0 +1,38 @@
+"""Joining the hosts of a job, and agreeing among them."""
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+
+def join_cluster(
+    detect: bool, coordinator: str | None, num_processes: int | None, process_id: int | None
+) -> None:
+    """Connect to the other hosts, only if asked: detection may query a cloud's metadata server."""
+    given = [value is not None for value in (coordinator, num_processes, process_id)]
+    if detect:
+        jax.distributed.initialize(coordinator, num_processes, process_id)
+    elif all(given):
+        assert num_processes is not None and process_id is not None
+        if not 0 <= process_id < num_processes:
+            raise ValueError(f"--process-id must be from 0 to {num_processes - 1}.")
+        jax.distributed.initialize(
+            coordinator, num_processes, process_id, cluster_detection_method="deactivate"
+        )
+    elif any(given):
+        raise ValueError(
+            "Give --coordinator, --num-processes and --process-id together, or --distributed to "
+            "take them from Slurm or Cloud TPU."
+        )
+
+
+def is_writer() -> bool:
+    """Whether this is the one host that writes videos and logs."""
+    return jax.process_index() == 0
+
+
+def on_any_host(flags: bool | list[bool]) -> np.ndarray:
+    """Which flags at least one host has set. Every host must call it."""
+    if jax.process_count() == 1:
+        return np.array(flags, bool)
+    return multihost_utils.process_allgather(np.array(flags, bool)).any(axis=0)

@@ -1,0 +1,36 @@
+"""Process-wide settings that every entry point shares."""
+
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.compilation_cache import compilation_cache
+
+from uniaction_jax.estimates.hardware import GPU_POOL
+
+DTYPES = ("bfloat16", "float32")
+
+
+def resolve_dtype(name: str | None) -> jnp.dtype:
+    """bfloat16 on accelerators and float32 on CPUs, unless one is named."""
+    if name is None:
+        name = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    if name not in DTYPES:
+        raise ValueError(f"Unknown dtype {name!r}. Use {' or '.join(DTYPES)}.")
+    return jnp.dtype(name)
+
+
+def claim_gpu_memory() -> None:
+    """Raise JAX's 75% pool, unless the user set it. Works only before JAX first uses a device."""
+    if "XLA_CLIENT_MEM_FRACTION" not in os.environ:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_POOL))
+
+
+def cache_compilations() -> None:
+    """Keep compiled programs between runs, unless the user chose a place for them."""
+    if jax.config.jax_compilation_cache_dir is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "uniaction" / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        compilation_cache.reset_cache()

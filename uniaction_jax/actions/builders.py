@@ -24,13 +24,13 @@ def force(start: ArrayLike, end: ArrayLike, frame: int = 0, *, pixels: bool = Fa
     """A push on the point `start` towards `end`, each (x, y) from the image's top left corner."""
     ends = [_numbers(point, "A force's start and end") for point in (start, end)]
     if any(point.shape != (2,) or not np.isfinite(point).all() for point in ends):
-        raise ValueError(f"A force's start and end are each two numbers, not {start} and {end}.")
+        raise ValueError(f"A force's ends are each two numbers, not {ends[0]} and {ends[1]}.")
     if not pixels and not inside(np.stack(ends)).all():
         raise ValueError(
             f"The force from {ends[0]} to {ends[1]} leaves the image: coordinates are fractions "
             f"from 0 to 1. {_PIXELS_HINT}"
         )
-    if np.array_equal(*ends):
+    if (ends[0] == ends[1]).all():
         raise ValueError("A force's start and end are the same point. Move its end.")
     if not isinstance(frame, int | np.integer) or frame < 0:
         raise ValueError(f"A force's frame is a whole number from 0 up, not {frame!r}.")
@@ -57,9 +57,9 @@ def camera(keys: str | Sequence[Iterable[str]]) -> Condition:
             "'W:40,L:40' for one key after another, or 'W+L' for both at once."
         )
     repeats = [count or 1 for count in counts]
-    check_length(sum(repeats))
     if not any(chords):
         return Condition()
+    check_length(sum(repeats))
     pressed = np.repeat([_pressed(chord) for chord in chords], repeats, axis=0)
     uv = np.where(pressed[..., None], _KEY_PLACES, np.nan)
     return Condition((Keys(CAMERA.name, uv, held=counts[-1] is None),))

@@ -7,9 +7,9 @@ import numpy as np
 
 from uniaction_jax.actions.counterfactuals import COUNTERFACTUALS
 from uniaction_jax.actions.elements import Elements, check_count, padding
-from uniaction_jax.actions.families import Family, find_family
+from uniaction_jax.actions.families import FAMILIES, Family, find_family
 from uniaction_jax.actions.geometry import Crop, Size
-from uniaction_jax.actions.tracks import Track, check_length
+from uniaction_jax.actions.tracks import Pose, Track, check_length
 
 DEFAULT_FPS = 16
 
@@ -43,6 +43,20 @@ class Condition:
     def frames_needed(self, fps: float = DEFAULT_FPS) -> int:
         """The length of the shortest video that holds the whole action."""
         return max((track.frames_needed(fps) for track in self.tracks), default=1)
+
+    def fixed_length(self, fps: float = DEFAULT_FPS) -> int | None:
+        """The length that a pose imposes on the video. Forces and keys impose none."""
+        poses = (track for track in self.tracks if isinstance(track, Pose))
+        return max((pose.frames_needed(fps) for pose in poses), default=None)
+
+    def implied_families(self) -> tuple[Family, ...]:
+        """Enough to draw and score with no checkpoint: other families become unlinked points."""
+        released = {family.name for family in FAMILIES}
+        return FAMILIES + tuple(
+            Family(track.family, tuple(map(str, range(track.uv.shape[1]))))
+            for track in self.tracks
+            if track.family not in released
+        )
 
     def resolve(
         self, num_frames: int, image_size: Size, size: Size, fps: float = DEFAULT_FPS

@@ -42,6 +42,10 @@ class Family:
             "two identities, a tail and a head, to be an arrow or be mirrored": (
                 count == 2 or (self.drawing != "arrow" and self.counterfactual != "mirror")
             ),
+            "each identity linked to its opposite, to be keys or have opposites": (
+                sorted(sum(self.links, ())) == list(range(count))
+                or (self.drawing != "keys" and self.counterfactual != "opposite")
+            ),
         }
         for rule, holds in rules.items():
             if not holds:

@@ -11,6 +11,7 @@ import numpy as np
 from uniaction_jax.actions import records
 from uniaction_jax.actions.condition import Condition
 from uniaction_jax.actions.npz import read_npz
+from uniaction_jax.actions.track_tables import read_tracks, write_tracks
 from uniaction_jax.outputs import check_writable, whole_or_nothing
 
 _OFFICIAL_FIELDS = {"task", "start", "end", "key", "uv", "visible"}
@@ -20,6 +21,8 @@ def load_condition(path: str | os.PathLike[str], *, pixels: bool = False) -> Con
     """Read an .npz, .json or .csv action. `pixels` is its unit if the file does not state one."""
     path = Path(path).expanduser()
     suffix = _format(path)
+    if suffix == ".csv":
+        return read_tracks(path, pixels)
     try:
         if suffix == ".json":
             return records.from_json(json.loads(path.read_bytes()), pixels)
@@ -49,6 +52,8 @@ def save_condition(
     with whole_or_nothing(path) as draft:
         if suffix == ".json":
             draft.write_text(json.dumps(records.to_json(condition)))
+        elif suffix == ".csv":
+            write_tracks(draft, condition)
         else:
             with draft.open("wb") as file:
                 np.savez(file, **_npz_fields(condition))

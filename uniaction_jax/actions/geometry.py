@@ -28,9 +28,15 @@ class Crop(NamedTuple):
         zoom, shift = np.divide(self.scaled, self.size), np.divide(self.corner, self.size)
         return (uv * zoom[::-1] - shift[::-1]).astype(np.float32)
 
-    def describe(self) -> str:
+    @property
+    def kept(self) -> tuple[float, float, float, float]:
+        """The cut's left, top, right and bottom, as fractions of the source."""
         top, left = np.divide(self.corner, self.scaled)
         bottom, right = np.add(self.corner, self.size) / self.scaled
+        return left, top, right, bottom
+
+    def describe(self) -> str:
+        left, top, right, bottom = self.kept
         return (
             f"the {self.source[1]}x{self.source[0]} image is cropped to the "
             f"{self.size[1]}x{self.size[0]} video, which keeps x from {left:.3f} to {right:.3f} "

@@ -182,5 +182,5 @@ def _interpolate(uv: Grid, times: Float[np.ndarray, "frames"]) -> Grid:
 
 
 def check_length(frames: int) -> None:
-    if frames > MAX_FRAMES:
-        raise ValueError(f"The action lasts {frames:,} frames; the limit is {MAX_FRAMES:,}.")
+    if not 0 < frames <= MAX_FRAMES:
+        raise ValueError(f"An action lasts from 1 to {MAX_FRAMES:,} frames, not {frames:,}.")

@@ -12,6 +12,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_none",
 )
+app.command("uniaction_jax.cli.preview:preview")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,0 +1,158 @@
+import numpy as np
+import pytest
+
+from uniaction_jax.actions import FAMILIES, Condition
+from uniaction_jax.actions.conditions import camera, force, hand_pose, pose, robot_pose
+
+SIZE = (48, 80)
+POINTS = np.random.default_rng(0).uniform(0.1, 0.9, (9, 12, 2)).astype(np.float32)
+
+
+def resolved(condition, num_frames=9, image_size=SIZE):
+    return condition.resolve(num_frames, image_size, SIZE)
+
+
+def positions(condition):
+    return condition.elements(FAMILIES).position
+
+
+def chords(condition):
+    keys = np.array(FAMILIES[1].identities)
+    return ["".join(keys[pressed]) for pressed in condition.tracks[0].present]
+
+
+@pytest.mark.parametrize(
+    ("condition", "keys"),
+    [
+        (camera("w"), ["W"] * 4),
+        (camera("W:1, W+L:2"), ["W", "WL", "WL", ""]),
+        (camera("-:1,J:1,SK"), ["", "J", "SK", "SK"]),
+        (camera([["W"], [], "AI"]), ["W", "", "AI", ""]),
+        (camera("W") + camera("W+L:2"), ["WL", "WL", "W", "W"]),
+        (camera("J:4") + camera("A:1,D"), ["AJ", "DJ", "DJ", "DJ"]),
+    ],
+)
+def test_key_sequences_and_chords(condition, keys):
+    assert chords(resolved(condition, 5)) == keys
+
+
+def test_no_keys_is_no_action():
+    assert not any([camera(""), camera("-:4"), camera([[], []]), camera([]), Condition()])
+    assert len(resolved(camera("-:4")).elements(FAMILIES).valid) == 0
+
+
+def test_forces_act_on_their_own_frames():
+    both = resolved(force((0.5, 0.5), (0.75, 0.5), 8) + force((0.25, 0.25), (0.25, 0.5), 2))
+    np.testing.assert_array_equal(
+        positions(both), [(2, 0.25, 0.25), (2, 0.25, 0.5), (8, 0.5, 0.5), (8, 0.75, 0.5)]
+    )
+
+
+def test_a_mirrored_force_is_shortened_along_its_line():
+    mirrored = force((0.1, 0.5), (0.5, 0.7)).counterfactual(FAMILIES)
+    np.testing.assert_allclose(positions(mirrored)[1], (0, 0, 0.45), atol=1e-7)
+
+
+def test_a_hand_that_starts_hidden_holds_its_first_visible_frame():
+    visible = np.arange(9)[:, None] >= np.where(np.arange(12) < 6, 3, 5)
+    held = hand_pose(POINTS, visible).counterfactual(FAMILIES)
+    np.testing.assert_array_equal(positions(held)[:, 1:], np.tile(POINTS[3, :6], (9, 1)))
+
+
+def test_coordinates_follow_the_crop_and_keys_do_not():
+    condition = resolved(force((0.5, 0.5), (0.75, 0.25)) + camera("D:1"), image_size=(96, 320))
+    expected = [(0, 0.5, 0.5), (0, 1, 0.25), (0.5, 0.76, 0.5)]
+    np.testing.assert_allclose(positions(condition), expected, atol=1e-7)
+    cropped = resolved(robot_pose(POINTS), image_size=(96, 320))
+    np.testing.assert_array_equal(cropped.tracks[0].present, abs(POINTS[..., 0] - 0.5) <= 0.25)
+
+
+def test_pixels_are_those_of_the_users_image():
+    in_pixels = force((80, 48), (120, 24), pixels=True) + hand_pose(POINTS * (160, 96), pixels=True)
+    np.testing.assert_allclose(
+        positions(resolved(in_pixels, image_size=(96, 160))),
+        positions(force((0.5, 0.5), (0.75, 0.25)) + hand_pose(POINTS)),
+        atol=1e-6,
+    )
+
+
+def test_masks_may_be_booleans_integers_or_confidences():
+    confidence = np.random.default_rng(1).uniform(size=(9, 12))
+    for mask in (confidence, confidence >= 0.5, (confidence >= 0.5).astype(int)):
+        np.testing.assert_array_equal(hand_pose(POINTS, mask).tracks[0].present, confidence >= 0.5)
+
+
+@pytest.mark.parametrize(("fps", "count"), [(30, 150), (30, 151), (5, 26), (60, 300)])
+def test_a_pose_at_another_rate_keeps_its_speed(fps, count):
+    seconds = np.arange(count) / fps
+    track = pose("dot", np.broadcast_to(seconds[:, None, None] / 10, (count, 1, 2)), fps=fps)
+    uv = resolved(track, 81).tracks[0].uv
+    np.testing.assert_allclose(uv[:80, 0, 0], np.arange(80) / 160, atol=1e-6)
+    assert uv[80, 0, 0] == pytest.approx(0.5, abs=0.004)
+
+
+def test_mediapipe_landmarks_give_the_wrist_and_fingertips():
+    landmarks = np.random.default_rng(2).uniform(-0.1, 0.9, (9, 2, 21, 3))
+    expected = positions(hand_pose(landmarks[:, :, ::4, :2].reshape(9, 12, 2)))
+    for condition in (
+        hand_pose(landmarks),
+        hand_pose(landmarks.reshape(9, 42, 3)),
+        hand_pose(landmarks[:, 1], side="right") + hand_pose(landmarks[:, 0], side="left"),
+    ):
+        np.testing.assert_array_equal(positions(condition), expected)
+
+
+def test_windows_cut_and_retime_a_long_action():
+    push = force((0.25, 0.5), (0.5, 0.5), 4)
+    whole = resolved(camera("W:3,L:3") + push + hand_pose(POINTS))
+    first, second, third = (whole.window(start, 5) for start in (0, 4, 8))
+    assert (chords(first), chords(second)) == (["W", "W", "W", "L"], ["L", "L", "", ""])
+    assert first.family_names == ("camera", "hand") and third.family_names == ("hand",)
+    np.testing.assert_array_equal(positions(second)[:2], [(0, 0.25, 0.5), (0, 0.5, 0.5)])
+    np.testing.assert_array_equal(second.tracks[2].uv, POINTS[4:])
+    np.testing.assert_array_equal(third.tracks[0].uv, POINTS[[8] * 5])
+    assert chords(camera("J:5,A").window(4, 4)) == ["J", "A", "A"]
+
+
+def test_the_length_that_an_action_needs():
+    assert (camera("W:40,L") + force((0, 0), (1, 1), 8)).frames_needed() == 41
+    assert camera("W:40").fixed_length() is None
+    assert (camera("W") + hand_pose(POINTS, fps=8)).fixed_length(fps=16) == 17
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: force((0.5, 0.5), (0.5, 0.5)), "same point"),
+        (lambda: force((400, 200), (0.5, 0.5)), "fractions from 0 to 1. For pixels"),
+        (lambda: force((0.5, np.nan), (0.5, 0.5)), "two numbers"),
+        (lambda: force("left", (0.5, 0.5)), "must be numbers"),
+        (lambda: force((0, 0), (1, 1), 1.5), "whole number"),
+        (lambda: force((0, 0), (1, 1), 10**12), "100,000 frames"),
+        (lambda: force((0, 0), (1, 1), 3) + force((1, 0), (0, 1), 3), "Two forces act on frame 3"),
+        (lambda: resolved(force((0, 0), (1, 1), 9)), "frames 0 to 8"),
+        (lambda: resolved(force((0.1, 0.5), (0.5, 0.5)), 9, (48, 160)), "x from 0.250 to 0.750"),
+        (lambda: force((0, 0.5), (0.5, 0.6)).counterfactual(FAMILIES), "no room"),
+        (lambda: camera("Q"), "unknown or repeated camera key"),
+        (lambda: camera(["WW"]), "unknown or repeated camera key"),
+        (lambda: camera("W,L"), "only the last chord"),
+        (lambda: camera("W:0"), "Cannot read 'W:0'"),
+        (lambda: camera("W:99999999999"), "100,000 frames"),
+        (lambda: resolved(camera("W:9")), "last 9 intervals, but a video of 9 frames has 8"),
+        (lambda: camera("W").elements(FAMILIES), "resolve"),
+        (lambda: hand_pose(POINTS * 480), "looks like pixels"),
+        (lambda: hand_pose(POINTS * 480 * (np.arange(12) > 5)[:, None]), "looks like pixels"),
+        (lambda: hand_pose(POINTS, np.zeros((9, 12))), "no visible point"),
+        (lambda: hand_pose(POINTS, np.ones(9)), r"mask needs \(9, 12\)"),
+        (lambda: hand_pose(np.zeros((9, 21, 2))), "one hand. Say which"),
+        (lambda: robot_pose(POINTS[:, :7]), r"\(frames, 12, 2\), not \(9, 7, 2\)"),
+        (lambda: robot_pose(POINTS, fps=0), "positive"),
+        (lambda: robot_pose(POINTS) + robot_pose(POINTS), "different points"),
+        (lambda: resolved(hand_pose(POINTS), 81), "has 9 frames, but the video has 81"),
+        (lambda: resolved(hand_pose(POINTS, fps=4)), r"at 4 fps \(33 at 16 fps\)"),
+        (lambda: resolved(hand_pose(POINTS / 10), 9, (48, 160)), "No point .* is left"),
+    ],
+)
+def test_a_bad_action_is_refused_with_its_cause(attempt, message):
+    with pytest.raises(ValueError, match=message):
+        attempt()

@@ -1,0 +1,134 @@
+"""Tables as people save them: CSV from any spreadsheet, or JSON Lines."""
+
+import csv
+import io
+import itertools
+import json
+import math
+import os
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_LINES_ABOVE_HEADER = 20
+_GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+class Row(dict[str, Any]):
+    """One row's cells by lower-case column name, and the line of the file that it starts on."""
+
+    __slots__ = ("decimal_comma", "line")
+    line: int
+    decimal_comma: bool
+
+    def number(self, column: str) -> float:
+        """A cell as a finite number. Errors leave it to the caller to name the file and line."""
+        text = str(self.get(column, ""))
+        if not self.decimal_comma and _GROUPED_THOUSANDS.fullmatch(text):
+            raise ValueError(
+                f"{column} is {text!r}, which could be {text.replace(',', '.')} or "
+                f"{text.replace(',', '')}. Write one of those."
+            )
+        try:
+            value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise ValueError(f"{column} is {text!r}, not a number such as 0.25.")
+        return value
+
+
+def read_table(path: str | os.PathLike[str], required: Collection[str] = ()) -> Iterator[Row]:
+    """Stream the rows that are not blank. `path` may be any pathlib-like path, such as a bucket's.
+
+    A CSV's header is its first line with all the `required` columns, which also settles whether
+    commas, semicolons or tabs separate them.
+    """
+    source: Any = Path(path).expanduser() if isinstance(path, str) else path
+    read = _json_rows if source.suffix.lower() in _JSON_SUFFIXES else _csv_rows
+    with source.open("rb") as file:
+        try:
+            yield from read(io.TextIOWrapper(file, encoding="utf-8-sig"), required)
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from error
+
+
+def _row(cells: Any, line: int, decimal_comma: bool = False) -> Row:
+    row = Row(cells)
+    row.line, row.decimal_comma = line, decimal_comma
+    return row
+
+
+def _column(name: str) -> str:
+    return "_".join(name.lower().replace("-", " ").split())
+
+
+def _json_rows(lines: IO[str], required: Collection[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
+        if line.isspace():
+            continue
+        try:
+            row = _row(((_column(key), value) for key, value in json.loads(line).items()), number)
+        except (json.JSONDecodeError, AttributeError) as error:
+            raise ValueError(
+                f"line {number} is not a JSON object. Write one whole {{...}} on each line."
+            ) from error
+        if missing := [name for name in required if name not in row]:
+            raise ValueError(f"line {number} has no {', '.join(missing)}.")
+        yield row
+
+
+def _csv_rows(lines: IO[str], required: Collection[str]) -> Iterator[Row]:
+    top = list(itertools.islice(lines, _LINES_ABOVE_HEADER))
+    header_line, delimiter, columns = _find_header(top, required)
+    named = [name for name in columns if name]
+    if repeated := {name for name in named if named.count(name) > 1}:
+        raise ValueError(f"the header has {', '.join(sorted(repeated))} more than once.")
+    body = itertools.chain(top[header_line:], lines)
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = header_line + 1
+    try:
+        for raw in reader:
+            cells = list(map(str.strip, raw))
+            if any(cells[len(columns) :]):
+                raise ValueError(
+                    f"line {line} has more cells than the header's {len(columns)}. "
+                    f"Put quotes around text that contains {delimiter!r}."
+                )
+            if any(cells):
+                cells += [""] * (len(columns) - len(cells))
+                row = _row(zip(columns, cells, strict=False), line, delimiter == ";")
+                row.pop("", None)
+                yield row
+            line = header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"line {line} cannot be read ({error}). Check its quotes.") from error
+
+
+def _find_header(top: list[str], required: Collection[str]) -> tuple[int, str, list[str]]:
+    """The header's line number, delimiter and column names."""
+    readings = [
+        (number, delimiter, [_column(cell) for cell in cells])
+        for number, line in enumerate(top, 1)
+        for delimiter in ",;\t"
+        for cells in csv.reader([line[:65_536]], delimiter=delimiter, skipinitialspace=True)
+        if any(cells)
+    ]
+    if not readings:
+        raise ValueError("the table is empty.")
+
+    def likeness(reading: tuple[int, str, list[str]]) -> tuple[int, bool]:
+        names = set(reading[2]) - {""}
+        return len(names.intersection(required)), len(names) > 1 and not required
+
+    number, delimiter, columns = max(readings, key=likeness)
+    if missing := [name for name in required if name not in columns]:
+        raise ValueError(
+            f"the table has no column named {', '.join(missing)}. "
+            f"Its header (line {number}) has: {', '.join(columns)[:300]}."
+        )
+    return number, delimiter, columns

@@ -36,6 +36,12 @@ class Condition:
         parts = (f"{track.family}: {track.present.sum()} elements" for track in self.tracks)
         return f"Condition({', '.join(parts)})"
 
+    def track(self, family_name: str) -> Track:
+        """One family's share of the action."""
+        if family_name not in self.family_names:
+            raise ValueError(f"The action has no {family_name}: it is {self!r}.")
+        return self.tracks[self.family_names.index(family_name)]
+
     @property
     def family_names(self) -> tuple[str, ...]:
         return tuple(track.family for track in self.tracks)

@@ -1,0 +1,42 @@
+"""Means with confidence intervals, for scores that come several to a source."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+_RESAMPLES = 2000
+
+
+class Estimate(NamedTuple):
+    """A mean and its 95% interval. With one source there is no interval; with no score, no mean."""
+
+    mean: float | None
+    low: float | None
+    high: float | None
+    defined: int
+    undefined: int
+
+
+def bootstrap_mean(
+    scores: Sequence[float | None], sources: Sequence[Hashable] | None = None
+) -> Estimate:
+    """Whole sources are resampled, because videos from one image are not independent.
+
+    Scores of None are counted and left out. By default each score is its own source.
+    """
+    groups: dict[Hashable, list[float]] = {}
+    for source, score in zip(
+        range(len(scores)) if sources is None else sources, scores, strict=True
+    ):
+        if score is not None:
+            groups.setdefault(source, []).append(score)
+    totals, counts = (np.array([*map(measure, groups.values())]) for measure in (sum, len))
+    defined = int(counts.sum())
+    mean = float(totals.sum() / defined) if defined else None
+    low = high = None
+    if len(groups) > 1:
+        draws = np.random.default_rng(0).integers(len(groups), size=(_RESAMPLES, len(groups)))
+        means = totals[draws].sum(axis=1) / counts[draws].sum(axis=1)
+        low, high = np.quantile(means, (0.025, 0.975)).tolist()
+    return Estimate(mean, low, high, defined, len(scores) - defined)

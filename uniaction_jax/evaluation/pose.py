@@ -1,0 +1,125 @@
+"""The pose formula: did each point travel as far, and the way, it was told to?"""
+
+import os
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from uniaction_jax.actions.geometry import Size
+from uniaction_jax.actions.npz import read_npz
+from uniaction_jax.actions.tracks import Track
+from uniaction_jax.evaluation.scale import pixel_scale
+
+_LEAST_COMMAND, _LEAST_MOTION = 4, 2
+
+
+class Protocol(NamedTuple):
+    tolerance: float  # the largest error that is forgiven, in official pixels
+    tracks_late_points: bool
+
+
+# The official values, fitted on the training data. A new family gets the stricter tolerance.
+_PROTOCOLS = {
+    "hand": Protocol(59.3427821758677, True),
+    "robot": Protocol(42.666721291364986, False),
+}
+_NEW_FAMILY = Protocol(_PROTOCOLS["robot"].tolerance, True)
+
+
+class PointTracks(NamedTuple):
+    """Where a tracker found each commanded point, in pixels, and whether it was sure."""
+
+    measured_px: Float[np.ndarray, "frames points 2"]
+    measured_valid: Bool[np.ndarray, "frames points"]
+    estimator: str = "imported"
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read the official form, such as CoTracker3's tracks saved by the official code."""
+        try:
+            arrays = read_npz(path)
+            points, valid = arrays["measured_px"], arrays["measured_valid"]
+            estimator = str(arrays.get("estimator", "imported"))
+            return cls(points.astype(np.float64), valid >= np.float32(0.5), estimator)
+        except KeyError as error:
+            raise ValueError(f"{path} needs measured_px and measured_valid.") from error
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"Cannot read the tracks in {path}: {error}") from error
+
+
+def seeds(
+    pose: Track, size: Size
+) -> tuple[Int[np.ndarray, "points"], Float[np.ndarray, "points 2"]]:
+    """The frame and the pixel that each point is tracked from. Frame -1 means untracked."""
+    frame = pose.present.argmax(axis=0)
+    uv = pose.uv[frame, np.arange(len(frame))]
+    in_time = (frame == 0) | _PROTOCOLS.get(pose.family, _NEW_FAMILY).tracks_late_points
+    return np.where((uv < 1).all(axis=-1) & in_time, frame, -1), uv * size[::-1]
+
+
+def is_static(pose: Track, size: Size) -> bool:
+    return not (_travel(pose, size) > _LEAST_COMMAND * pixel_scale(size)).any()
+
+
+def _since_anchor(values: np.ndarray, pose: Track) -> np.ndarray:
+    """Change since the frame on which each point is first commanded."""
+    return values - values[pose.present.argmax(axis=0), np.arange(values.shape[1])]
+
+
+def _travel(pose: Track, size: Size) -> Float[np.ndarray, "frames points"]:
+    return np.linalg.norm(_since_anchor(pose.uv * size[::-1], pose), axis=-1)
+
+
+def pose_score(
+    pose: Track, tracks: PointTracks, size: Size, static: bool = False
+) -> dict[str, Any]:
+    """Score a resolved pose. A point that the tracker lost scores 0, and lowers `coverage`.
+
+    With `static`, the pose holds still, and the score is how still the points stay.
+    """
+    if (tracks.measured_px.shape, tracks.measured_valid.shape) != (
+        pose.uv.shape,
+        pose.uv.shape[:2],
+    ):
+        raise ValueError(
+            f"The pose needs measured_px {pose.uv.shape} and measured_valid {pose.uv.shape[:2]}, "
+            f"but the tracks have {tracks.measured_px.shape} and {tracks.measured_valid.shape}."
+        )
+    if static and not is_static(pose, size):
+        raise ValueError("The pose moves, so it cannot be scored as static.")
+    scale = pixel_scale(size)
+    cap = _PROTOCOLS.get(pose.family, _NEW_FAMILY).tolerance * scale
+    measured = np.where(tracks.measured_valid[..., None], tracks.measured_px, np.nan)
+    moved, reach = _since_anchor(measured, pose), _travel(pose, size)
+    motion = np.linalg.norm(moved, axis=-1)
+    eligible = pose.present & (pose.present.cumsum(axis=0) > 1)
+    if static:
+        value = 1 - motion / (_LEAST_COMMAND * scale)
+    else:
+        eligible &= reach >= _LEAST_COMMAND * scale
+        error = np.linalg.norm(moved - _since_anchor(pose.uv * size[::-1], pose), axis=-1)
+        span = np.where(eligible, reach - np.minimum(cap, reach / 4), 1)
+        value = np.where(motion >= _LEAST_MOTION * scale, (reach - error) / span, 0)
+    observed = eligible & np.isfinite(motion)
+    counts = eligible.sum(axis=0)
+
+    def average(values: np.ndarray) -> float:
+        """Over each point's eligible frames, then equally over the points."""
+        totals = np.where(observed, values, 0).sum(axis=0)
+        return float(np.mean(totals[counts > 0] / counts[counts > 0])) if counts.any() else 0.0
+
+    score, coverage = average(np.clip(value, 0, 1)), average(observed)
+    scores = {"score": score, "score_lower": score, "score_upper": min(1.0, score + 1 - coverage)}
+    reason = "ok" if (observed == eligible).all() else "partial_observation"
+    uncapped = average(reach / 4 < cap) / coverage if coverage and not static else None
+    return (scores if counts.any() else dict.fromkeys(scores)) | {
+        "coverage": coverage,
+        "conditional_score": score / coverage if coverage else None,
+        "eligible_points": int(np.count_nonzero(counts)),
+        "eligible_point_times": int(counts.sum()),
+        "static": static,
+        "reason": reason if counts.any() else "no_eligible_command",
+        "tolerance_cap_fraction": uncapped,
+        "estimator": tracks.estimator,
+    }

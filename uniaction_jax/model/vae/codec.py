@@ -79,7 +79,7 @@ class WanVae(nnx.Module):
         frames, time = video.shape[1], self.config.stride[0]
         for last in range(0, frames, time):
             window = np.arange(last - min(time, frames), last).clip(-1) + 1
-            yield split.scatter(video[:, window].astype(np.float16))
+            yield split.scatter(video[:, window]).astype(jnp.float16)
 
 
 def decode_to_bytes(decoder: Decoder, latents: Frames, window: Window) -> UInt8[Array, "b f h w 3"]:

@@ -3,11 +3,14 @@
 Axes: b batch, f frames, h rows, w columns, c channels.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from einops import rearrange, repeat
 from flax import nnx
 from jax.typing import DTypeLike
+from jaxtyping import Array, Float
 
 from kernels_pallas import attention
 from uniaction_jax.model.layers import fan_in_uniform, precision, rms_norm
@@ -15,6 +18,47 @@ from uniaction_jax.model.vae.window import Frames, Window
 from uniaction_jax.parallel import parameter
 
 CUBE = (3, 3, 3)
+
+type Kernel = Float[Array, "outputs inputs frames rows columns"]
+type Margins = tuple[tuple[int, int], tuple[int, int]]  # zeros around the rows and the columns
+
+
+def convolve_at_once(
+    x: Frames, weight: Kernel, time_stride: int, stride: int, margins: Margins
+) -> Frames:
+    return jax.lax.conv_general_dilated(
+        x,
+        weight,
+        (time_stride, stride, stride),
+        ((0, 0), *margins),
+        dimension_numbers=("NTHWC", "OITHW", "NTHWC"),
+        precision=precision(weight.dtype),
+    )
+
+
+def convolve_by_frames(
+    x: Frames, weight: Kernel, time_stride: int, stride: int, margins: Margins
+) -> Frames:
+    """The same as a sum of 2D convolutions, which a CPU runs nearly twice as fast."""
+    taps = weight.shape[2]
+
+    def tap(time: int) -> Array:
+        frames = x[:, time : x.shape[1] - taps + time + 1 : time_stride]
+        return jax.lax.conv_general_dilated(
+            rearrange(frames, "b f h w c -> (b f) h w c"),
+            weight[:, :, time],
+            (stride, stride),
+            margins,
+            dimension_numbers=("NHWC", "OIHW", "NHWC"),
+            preferred_element_type=jnp.float32,
+        )
+
+    y = functools.reduce(jnp.add, map(tap, range(taps))).astype(x.dtype)
+    return rearrange(y, "(b f) h w c -> b f h w c", b=len(x))
+
+
+def _on_cpu() -> bool:
+    return jax.sharding.get_abstract_mesh().abstract_device.platform == "cpu"
 
 
 class Conv(nnx.Module):
@@ -37,15 +81,8 @@ class Conv(nnx.Module):
             x = window.with_past(x, frames - time_stride)
         if rows > 1:
             x, row_margin = window.with_halo(x, *margin)
-        y = jax.lax.conv_general_dilated(
-            x,
-            weight,
-            (time_stride, stride, stride),
-            ((0, 0), row_margin, margin),
-            dimension_numbers=("NTHWC", "OITHW", "NTHWC"),
-            precision=precision(weight.dtype),
-        )
-        return y + self.bias[...]
+        convolve = convolve_by_frames if _on_cpu() else convolve_at_once
+        return convolve(x, weight, time_stride, stride, (row_margin, margin)) + self.bias[...]
 
 
 class Norm(nnx.Module):

@@ -1,0 +1,130 @@
+"""Other tools' LoRA files: PEFT, Diffusers, DiffSynth, ComfyUI and Kohya namings."""
+
+import collections
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from etils import epath
+
+from uniaction_jax.convert import diffusers, files, pth, safetensors, wan
+from uniaction_jax.convert.lora import Change, Lora, Site
+from uniaction_jax.convert.names import LAYER, Shapes, some
+from uniaction_jax.convert.tensors import Shape, Tensor, Tensors
+
+DIFFUSERS_FILE = "pytorch_lora_weights.safetensors"
+PEFT_FILE, PEFT_CONFIG = "adapter_model.safetensors", "adapter_config.json"
+
+PREFIXES = r"(?:(?:base_model|model|diffusion_model|transformer|pipe|dit)\.|lora_unet_+)*"
+ADAPTER_NAME = r"(?:\.[^.]+)?"
+# What a tensor is to its module, by the end of its name.
+ROLES = {
+    "down": rf"lora[._](?:A|down){ADAPTER_NAME}\.weight",
+    "up": rf"lora[._](?:B|up){ADAPTER_NAME}\.weight",
+    "up_bias": rf"lora_B{ADAPTER_NAME}\.bias",
+    "alpha": "alpha",
+    "diff": "diff",
+    "diff_b": "diff_b",
+    "diff_m": "diff_m",
+}
+# The tensor of its module that each dense role adds to.
+DENSE = {"diff": (".weight", ""), "diff_b": (".bias",), "diff_m": (".modulation",)}
+
+
+def read(path: epath.Path, parameters: Shapes) -> Lora:
+    """What a LoRA file, or the folder that holds one, adds to a DiT with these parameters."""
+    if path.is_dir():
+        path = path / (PEFT_FILE if (path / PEFT_FILE).exists() else DIFFUSERS_FILE)
+    pickled = path.suffix in (".pth", ".pt", ".bin", ".ckpt")
+    tensors = pth.read(path) if pickled else safetensors.read(path)
+    settings = _settings(path, {} if pickled else safetensors.read_metadata(path))
+    sites = _sites(parameters)
+    lora: dict[Site, list[Change]] = collections.defaultdict(list)
+    unapplied = dict.fromkeys(tensors)
+
+    def apply(target: str, names: list[str], scale: float, *factors: Tensor) -> None:
+        if (found := sites.get(target.replace(".", "_"))) is None:
+            return
+        site, shape = found
+        if (change := _fitted(scale, factors, shape)) is None:
+            raise ValueError(
+                f"{path} is a LoRA for another backbone: {names[0]} has the shape "
+                f"{tensors[names[0]].shape}, and the weight that it changes {shape}."
+            )
+        lora[site].append(change)
+        for name in names:
+            unapplied.pop(name, None)
+
+    for module, names in _by_module(tensors).items():
+        own = {role: tensors[name] for role, name in names.items()}
+        if "up" in own and "down" in own:
+            scale = _scale(module, own, settings)
+            used = [names[role] for role in ("down", "up", "alpha") if role in names]
+            apply(f"{module}.weight", used, scale, own["up"], own["down"])
+            if "up_bias" in own:
+                apply(f"{module}.bias", [names["up_bias"]], scale, own["up_bias"])
+        for role in sorted(own.keys() & DENSE):
+            for ending in DENSE[role]:
+                apply(module + ending, [names[role]], 1.0, own[role])
+    if unapplied or not lora:
+        raise ValueError(
+            f"{path} has tensors that cannot be applied to this DiT: {some(unapplied) or 'none'}. "
+            "It needs to be a plain LoRA for the same Wan2.2 model."
+        )
+    return dict(lora)
+
+
+def _by_module(tensors: Tensors) -> dict[str, dict[str, str]]:
+    """Each module's tensors by their roles. A second tensor in a role is left out."""
+    modules: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    for name in tensors:
+        for role, ending in ROLES.items():
+            if match := re.fullmatch(rf"{PREFIXES}(.+)\.{ending}", name):
+                modules[match[1]].setdefault(role, name)
+    return modules
+
+
+def _sites(parameters: Shapes) -> dict[str, tuple[Site, Shape]]:
+    """Every name of every tensor, with underscores for dots as Kohya writes them."""
+    sites = {}
+    for naming in (wan.DIT, diffusers.DIT):
+        for parameter, pieces in naming.table(parameters).items():
+            stacked = LAYER in naming.name(parameter)
+            for layer, name in enumerate(pieces):
+                site = (parameter, layer if stacked else None)
+                sites[name.replace(".", "_")] = site, parameters[parameter][stacked:]
+    return sites
+
+
+def _fitted(scale: float, factors: tuple[Tensor, ...], shape: Shape) -> Change | None:
+    """The factors without the extra axes that convolutions and modulations have in PyTorch."""
+    if len(factors) == 1:
+        stored = [n for n in factors[0].shape if n > 1]
+        fits = factors[0].size == math.prod(shape) and stored[:1] == [n for n in shape if n > 1][:1]
+        return Change(scale, factors[0].view(0, shape)) if fits else None
+    up, down = (
+        factor.view(0, (*factor.shape[:1], math.prod(factor.shape[1:]))) for factor in factors
+    )
+    fits = (*up.shape[:-1], down.shape[-1]) == shape and up.shape[-1] == down.shape[0]
+    return Change(scale, up, down) if fits else None
+
+
+def _settings(path: epath.Path, metadata: Mapping[str, str]) -> Mapping[str, Any]:
+    """PEFT's options, which it keeps beside the file, and Diffusers inside."""
+    if path.stem == epath.Path(PEFT_FILE).stem and (path.parent / PEFT_CONFIG).exists():
+        return files.read_json(path.parent / PEFT_CONFIG)
+    stored = json.loads(metadata.get("lora_adapter_metadata", "{}"))
+    return {key.removeprefix("transformer."): value for key, value in stored.items()}
+
+
+def _scale(module: str, own: Tensors, settings: Mapping[str, Any]) -> float:
+    """alpha / rank. A file that gives no alpha has it folded into its weights."""
+    rank = own["down"].size // math.prod(own["down"].shape[1:])
+    if "alpha" in own:
+        return float(own["alpha"].read().item()) / rank
+    patterns = (settings.get("alpha_pattern") or {}).items()
+    alphas = (alpha for key, alpha in patterns if re.fullmatch(rf"(.*\.)?({key})", module))
+    alpha = next(alphas, settings.get("lora_alpha", rank))
+    return alpha / (math.sqrt(rank) if settings.get("use_rslora") else rank)

@@ -1,0 +1,135 @@
+"""PyTorch's .pth files, without PyTorch: a zip of raw storages and a pickle that describes them.
+
+The pickle may name only the few things that rebuild a state dict, so reading one runs no code.
+"""
+
+import collections
+import pickle
+import struct
+import zipfile
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from uniaction_jax.convert import files
+from uniaction_jax.convert.tensors import Shape, Tensor, Tensors
+from uniaction_jax.progress import track
+
+STORAGES = {storage: dtype for dtype, (_, storage) in files.DTYPES.items()}
+LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip member: the lengths of its name and extra field
+
+
+class Refusal(ValueError):
+    """A message of ours, as opposed to whatever a broken pickle raises."""
+
+
+def read(path: epath.Path) -> Tensors:
+    files.check_file(path)
+    with path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                state = _Unpickler(path, file, archive).load()
+        except (Refusal, OSError):
+            raise
+        except Exception as error:
+            raise files.damaged(path, f"it is not a whole PyTorch zip file ({error})") from error
+    if not isinstance(state, dict) or not all(
+        isinstance(name, str) and isinstance(tensor, Tensor) for name, tensor in state.items()
+    ):
+        raise ValueError(f"{path} is not a plain state dict. Save only `model.state_dict()`.")
+    return dict(state)
+
+
+def write(path: epath.Path, tensors: Tensors) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
+        records = {"data.pkl": _pickle(tensors), "byteorder": b"little", "version": b"3\n"}
+        records[files.VERSION_KEY] = str(files.FORMAT_VERSION).encode()
+        for name, record in records.items():
+            archive.writestr(zipfile.ZipInfo(f"archive/{name}"), record)
+        for key, tensor in enumerate(track(tensors.values(), path.name)):
+            with archive.open(f"archive/data/{key}", "w", force_zip64=True) as member:
+                for block in tensor.blocks():
+                    member.write(np.ascontiguousarray(block).view(np.uint8).data)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, path: epath.Path, file: Any, archive: zipfile.ZipFile) -> None:
+        self.path, self.file, self.archive = path, file, archive
+        self.root = archive.namelist()[0].split("/")[0]
+        super().__init__(archive.open(f"{self.root}/data.pkl"))
+
+    def find_class(self, module: str, name: str) -> Any:
+        match module, name:
+            case "collections", "OrderedDict":
+                return collections.OrderedDict
+            case "torch._utils", "_rebuild_tensor_v2":
+                return lambda *arguments: _strided(*arguments[:4])
+            case "torch._utils", "_rebuild_parameter":
+                return lambda tensor, *_: tensor
+            case "torch", _ if name in STORAGES:
+                return STORAGES[name]
+            case "torch._utils", "_rebuild_tensor_v3":  # for dtypes with no storage class
+                raise Refusal(files.quantised(self.path, "float8 or the like"))
+        raise Refusal(
+            f"{self.path} was refused unrun: its pickle names {module}.{name}, which is not part "
+            "of a plain state dict. Use the original file, or save it as safetensors."
+        )
+
+    def persistent_load(self, identity: Any) -> Tensor:
+        _, dtype, key, _, count = identity
+        member = self.archive.getinfo(f"{self.root}/data/{key}")
+        if member.compress_type != zipfile.ZIP_STORED or member.file_size < count * dtype.itemsize:
+            raise ValueError(f"storage {key} is compressed or short")
+        self.file.seek(member.header_offset)
+        lengths = LOCAL_HEADER.unpack(self.file.read(LOCAL_HEADER.size))
+        offset = member.header_offset + LOCAL_HEADER.size + sum(lengths)
+        return files.stored_tensor(self.path, offset, (count,), dtype)
+
+
+def _strided(storage: Tensor, offset: int, shape: Shape, strides: Shape) -> Tensor:
+    span = 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+    if min((offset, *shape, *strides)) < 0 or offset + span > storage.size:
+        raise ValueError("a tensor reaches outside its storage")
+    steps = zip(shape, strides, _c_strides(shape), strict=True)
+    if all(n == 1 or stride == plain for n, stride, plain in steps):
+        return storage.view(offset, shape)
+
+    def get(index: tuple[slice, ...]) -> np.ndarray:
+        values = storage.run(offset, offset + span)
+        in_bytes = [stride * values.itemsize for stride in strides]
+        return np.ndarray(shape, values.dtype, values.view(np.uint8), strides=in_bytes)[index]
+
+    return Tensor.indexed(shape, storage.dtype, get)
+
+
+def _c_strides(shape: Shape) -> Shape:
+    return tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+
+
+def _pickle(tensors: Tensors) -> bytes:
+    """Assembled from opcodes, since `pickle` names only classes that it can import."""
+
+    def literal(value: Any) -> bytes:
+        return pickle.dumps(value, protocol=2)[2:-1]
+
+    def named(module: str, name: str) -> bytes:
+        return pickle.GLOBAL + f"{module}\n{name}\n".encode()
+
+    def group(*items: bytes) -> bytes:
+        return pickle.MARK + b"".join(items) + pickle.TUPLE
+
+    def rebuilt(key: int, tensor: Tensor) -> bytes:
+        kind = named("torch", files.DTYPES[tensor.dtype][1])
+        storage = group(literal("storage"), kind, *map(literal, (str(key), "cpu", tensor.size)))
+        view = map(literal, (0, tensor.shape, _c_strides(tensor.shape), False))
+        no_hooks = named("collections", "OrderedDict") + group() + pickle.REDUCE
+        arguments = group(storage + pickle.BINPERSID, *view, no_hooks)
+        return named("torch._utils", "_rebuild_tensor_v2") + arguments + pickle.REDUCE
+
+    items = b"".join(
+        literal(name) + rebuilt(key, tensor) + pickle.SETITEM
+        for key, (name, tensor) in enumerate(tensors.items())
+    )
+    return pickle.PROTO + b"\x02" + pickle.EMPTY_DICT + items + pickle.STOP

@@ -1,0 +1,117 @@
+"""Safetensors files, single or sharded, read and written a block at a time.
+
+The library can do neither in a bucket, nor write more than fits in memory.
+"""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from uniaction_jax.convert import files
+from uniaction_jax.convert.tensors import Tensor, Tensors
+from uniaction_jax.progress import track
+
+SHARD_BYTES = 5 * 10**9
+MAX_HEADER_BYTES = 10**8  # the format's own limit
+BY_NAME = {name: dtype for dtype, (name, _) in files.DTYPES.items()}
+
+
+def read(path: epath.Path) -> Tensors:
+    header, start, size = _header(path)
+    header.pop("__metadata__", None)
+    return {name: _tensor(path, name, entry, start, size) for name, entry in header.items()}
+
+
+def read_metadata(path: epath.Path) -> dict[str, str]:
+    return _header(path)[0].get("__metadata__") or {}
+
+
+def read_sharded(folder: epath.Path, stem: str) -> Tensors:
+    """The tensors of `stem`.safetensors, or of all the shards that its index lists."""
+    index, single = folder / f"{stem}.safetensors.index.json", folder / f"{stem}.safetensors"
+    if not index.exists():
+        if single.exists():
+            return read(single)
+        for other in sorted([*folder.glob("*.gguf"), *folder.glob("*.safetensors")]):
+            read(other)  # says so if the folder holds a quantised model instead
+        raise FileNotFoundError(f"{folder} has no {single.name} or {index.name}. Download it.")
+    tensors: Tensors = {}
+    for shard in sorted(set(files.read_json(index)["weight_map"].values())):
+        # Checked by name, as the Hub's cache links its files to another folder.
+        if epath.Path(shard).name != shard:
+            raise ValueError(f"{index} names a shard outside its folder: {shard}.")
+        if not (folder / shard).exists():
+            raise FileNotFoundError(f"The shard {folder / shard} is missing. Download it again.")
+        found = read(folder / shard)
+        if repeated := found.keys() & tensors.keys():
+            raise files.damaged(folder / shard, f"another shard also holds {min(repeated)}")
+        tensors |= found
+    return tensors
+
+
+def write(path: epath.Path, tensors: Tensors) -> None:
+    # The widest dtypes go first, which aligns every tensor.
+    ordered = dict(sorted(tensors.items(), key=lambda item: (-item[1].dtype.itemsize, item[0])))
+    marks = {"format": "pt", files.VERSION_KEY: str(files.FORMAT_VERSION)}
+    header: dict[str, Any] = {"__metadata__": marks}
+    offset = 0
+    for name, tensor in ordered.items():
+        dtype, span = files.DTYPES[tensor.dtype][0], (offset, offset + tensor.nbytes)
+        header[name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": span}
+        offset += tensor.nbytes
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for tensor in track(ordered.values(), path.name):
+            for block in tensor.blocks():
+                file.write(np.ascontiguousarray(block).view(np.uint8).data)
+
+
+def write_sharded(folder: epath.Path, stem: str, tensors: Tensors) -> None:
+    """Always numbered and indexed, even as one shard: UniAction's loader looks for no other."""
+    shards: list[Tensors] = [{}]
+    for name, tensor in tensors.items():
+        if shards[-1] and sum(t.nbytes for t in (tensor, *shards[-1].values())) > SHARD_BYTES:
+            shards.append({})
+        shards[-1][name] = tensor
+    weight_map: dict[str, str] = {}
+    for number, shard in enumerate(shards, start=1):
+        file = f"{stem}-{number:05}-of-{len(shards):05}.safetensors"
+        write(folder / file, shard)
+        weight_map |= dict.fromkeys(shard, file)
+    total = sum(tensor.nbytes for tensor in tensors.values())
+    index = {"metadata": {"total_size": total}, "weight_map": weight_map}
+    files.write_json(folder / f"{stem}.safetensors.index.json", index)
+
+
+def _header(path: epath.Path) -> tuple[dict[str, Any], int, int]:
+    """The header, where the data starts, and the file's size."""
+    size = files.check_file(path)
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        if length > min(size - 8, MAX_HEADER_BYTES):
+            raise files.damaged(path, "it has no whole safetensors header")
+        try:
+            header = dict(json.loads(file.read(length)))
+        except (ValueError, TypeError) as error:
+            raise files.damaged(path, "its safetensors header cannot be read") from error
+    files.check_version(path, header.get("__metadata__") or {})
+    return header, 8 + length, size
+
+
+def _tensor(path: epath.Path, name: str, entry: Any, start: int, size: int) -> Tensor:
+    match entry:
+        case {"dtype": str(dtype), "shape": [*shape], "data_offsets": [int(first), int(last)]}:
+            if dtype not in BY_NAME:
+                raise files.quantised(path, dtype)
+            if start + last > size:
+                raise files.damaged(path, f"it ends at byte {size:,}, before the end of {name}")
+            counts = all(isinstance(n, int) and n >= 0 for n in (first, *shape))
+            if counts and last - first == math.prod(shape) * BY_NAME[dtype].itemsize:
+                return files.stored_tensor(path, start + first, tuple(shape), BY_NAME[dtype])
+    raise files.damaged(path, f"its header's entry for {name} makes no sense")

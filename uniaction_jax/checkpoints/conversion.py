@@ -1,0 +1,198 @@
+"""Convert a checkpoint to another layout: checked first, streamed, then read back and compared."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import shutil
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from etils import epath
+
+from uniaction_jax import outputs
+from uniaction_jax.checkpoints import layouts, opening, sources
+from uniaction_jax.checkpoints.backbone import Backbone
+from uniaction_jax.checkpoints.layouts import diffusers_lora, official_release
+from uniaction_jax.checkpoints.parts import Part
+from uniaction_jax.checkpoints.release import Release
+from uniaction_jax.checkpoints.sources import Source
+from uniaction_jax.convert import lora, safetensors
+from uniaction_jax.convert.lora_files import DIFFUSERS_FILE
+from uniaction_jax.convert.tensors import Tensors
+from uniaction_jax.progress import track
+
+DTYPES = ("float32", "bfloat16", "float16")
+SPARE_BYTES = 2**26  # for headers, configs and the tokenizer
+
+type Trees = dict[str, Tensors]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Something to write into the destination, and how to read its tensors back."""
+
+    trees: Trees
+    write: Callable[[epath.Path], None]
+    read: Callable[[epath.Path], Trees]
+
+
+def convert(
+    source: Source,
+    destination: Source,
+    to: str,
+    *,
+    dtype: str | None = None,
+    parts: Collection[str] = (),
+    merge: Sequence[tuple[Source, float]] = (),
+    overwrite: bool = False,
+) -> None:
+    """Convert the backbone or the release in `source`, or both.
+
+    `parts` picks some of a backbone's roles. `merge` pairs LoRAs or releases with their strengths.
+    """
+    _check_choices("layout", [to], layouts.LAYOUTS)
+    _check_choices("dtype", [dtype] if dtype else [], DTYPES)
+    _check_choices("part", parts, layouts.ROLES)
+    target = sources.as_path(destination)
+    _check_destination(target, [source, *(path for path, _ in merge)], overwrite)
+    jobs = plan(source, to, dtype, parts, merge)
+    size = sum(t.nbytes for job in jobs for tree in job.trees.values() for t in tree.values())
+    with _whole_or_nothing(target, size) as draft:
+        for job in jobs:
+            job.write(draft)
+            verify(job.trees, job.read(draft), target)
+
+
+def plan(
+    source: Source,
+    to: str,
+    dtype: str | None = None,
+    parts: Collection[str] = (),
+    merge: Sequence[tuple[Source, float]] = (),
+) -> list[Job]:
+    """Open and check the source. Nothing is written, and only headers are read."""
+    patterns = layouts.hub_patterns(parts or layouts.ROLES, whole_tokenizer=True)
+    folder = sources.resolve(source, (*patterns, *opening.RELEASE_PATTERNS))
+    with_release = opening.has_release(folder)
+    backbone = None
+    if parts or not with_release or layouts.find(folder):
+        backbone = layouts.read_some(folder, parts)
+    if merge and not (backbone and backbone.experts):
+        raise ValueError(f"{folder} has no DiT to merge into. Give a backbone as the source.")
+    jobs = [_backbone_job(backbone, to, dtype, merge)] if backbone else []
+    if with_release and not parts:
+        dit = backbone.dit_config if backbone and backbone.experts else None
+        jobs.append(_release_job(opening.open_release(folder, dit), to, dtype))
+    return jobs
+
+
+def verify(expected: Trees, found: Trees, where: object) -> None:
+    """Names, shapes, dtypes and bytes."""
+
+    def outline(trees: Trees) -> dict:
+        return {(k, n): (t.shape, t.dtype) for k, tree in trees.items() for n, t in tree.items()}
+
+    if outline(expected) != outline(found):
+        raise OSError(f"{where} read back with other tensors than were written. Check its disk.")
+    for key, name in track(outline(expected), "Verifying"):
+        bits = f"u{found[key][name].dtype.itemsize}"
+        for a, b in zip(expected[key][name].blocks(), found[key][name].blocks(), strict=True):
+            if not np.array_equal(a.view(bits), b.view(bits)):
+                raise OSError(f"{where}: {key}/{name} read back changed. Check its disk.")
+
+
+def _backbone_job(
+    backbone: Backbone, to: str, dtype: str | None, merge: Sequence[tuple[Source, float]]
+) -> Job:
+    layout = layouts.LAYOUTS[to]
+    loras = [opening.open_lora(*pair, backbone.dit_config) for pair in merge]
+    layouts.check_holds(layout, backbone)
+
+    def converted(role: str, part: Part) -> Part:
+        tensors = lora.merge(part.tensors, loras if role in backbone.experts[:1] else [])
+        cast = {name: t.astype(dtype or part.tensors[name].dtype) for name, t in tensors.items()}
+        return Part(part.config, cast)
+
+    def trees(backbone: Backbone) -> Trees:
+        return {role: part.tensors for role, part in backbone.parts.items()}
+
+    parts = {role: converted(role, part) for role, part in backbone.parts.items()}
+    result = dataclasses.replace(backbone, parts=parts)
+    return Job(
+        trees(result),
+        functools.partial(layout.write, backbone=result),
+        lambda folder: trees(layouts.read(folder, parts)),
+    )
+
+
+def _release_job(release: Release, to: str, dtype: str | None) -> Job:
+    if dtype or (to != "orbax" and release.published is None):
+        release = official_release.cast(release, dtype or official_release.DTYPE)
+    if to == "diffusers":
+        tensors = diffusers_lora.export(release)
+        warnings.warn("Only stage 1 is exported: Diffusers has no action stream.", stacklevel=1)
+        return Job(
+            {"stage1": tensors},
+            lambda folder: safetensors.write(folder / DIFFUSERS_FILE, tensors),
+            lambda folder: {"stage1": safetensors.read(folder / DIFFUSERS_FILE)},
+        )
+    obstacles = official_release.official_obstacles(release.info, release.dit_config)
+    if to == "pytorch" and obstacles:
+        reasons = "; ".join(obstacles)
+        warnings.warn(f"The official code will not open this release: {reasons}.", stacklevel=1)
+    layout = opening.RELEASE_LAYOUTS[to]
+    return Job(
+        release.stages,
+        functools.partial(layout.write, release=release),
+        lambda folder: layout.read(folder, release.dit_config).stages,
+    )
+
+
+def _check_choices(what: str, given: Collection[str], known: Collection[str]) -> None:
+    for choice in given:
+        if choice not in known:
+            raise ValueError(f"There is no {what} {choice!r}. Choose among {', '.join(known)}.")
+
+
+def _check_destination(target: epath.Path, inputs: Sequence[Source], overwrite: bool) -> None:
+    """Overwriting replaces a whole folder, so it must be a checkpoint that is not being read."""
+    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+        return
+    if not overwrite:
+        raise FileExistsError(f"{target} already exists. Choose another name, or pass --overwrite.")
+    if any(sources.as_path(path).resolve().is_relative_to(target.resolve()) for path in inputs):
+        raise ValueError(f"{target} holds the source. Choose another destination.")
+    if not (layouts.is_backbone(target) or opening.has_release(target) or _is_lora(target)):
+        raise FileExistsError(f"{target} is not a checkpoint, so it is not replaced. Remove it.")
+
+
+def _is_lora(folder: epath.Path) -> bool:
+    return (folder / DIFFUSERS_FILE).exists()
+
+
+@contextlib.contextmanager
+def _whole_or_nothing(target: epath.Path, size: int) -> Iterator[epath.Path]:
+    if "://" in str(target):  # A bucket cannot rename, so it is written in place.
+        target.rmtree(missing_ok=True)
+        try:
+            yield target
+        except BaseException:
+            target.rmtree(missing_ok=True)
+            raise
+        return
+    path = outputs.check_writable(Path(target).resolve(), overwrite=True)
+    free = shutil.disk_usage(next(parent for parent in path.parents if parent.exists())).free
+    if free < size + SPARE_BYTES:
+        raise OSError(
+            f"{target} needs {(size + SPARE_BYTES) / 1e9:.2f} GB, and its disk has "
+            f"{free / 1e9:.2f} GB free. Make room, or choose another disk or a smaller --dtype."
+        )
+    with outputs.whole_or_nothing(path) as draft:
+        yield epath.Path(draft)
+        for file in draft.rglob("*"):  # else a power cut could leave the name without the data
+            if file.is_file():
+                with file.open("rb") as opened:
+                    os.fsync(opened.fileno())

@@ -1,0 +1,93 @@
+"""The three layouts of a backbone. Each has PLACES, by role, and can `read` and `write`."""
+
+from collections.abc import Collection, Iterator
+from types import ModuleType
+
+from etils import epath
+
+from uniaction_jax.checkpoints.backbone import TOKENIZER_FILE, Backbone
+from uniaction_jax.checkpoints.layouts import diffusers, orbax, original
+from uniaction_jax.checkpoints.layouts.architectures import DIT_STEM
+from uniaction_jax.convert import files
+from uniaction_jax.model.vae import VaeConfig
+
+LAYOUTS = {"orbax": orbax, "diffusers": diffusers, "pytorch": original}
+ROLES = {
+    "high": "DiT",
+    "low": "low-noise expert",
+    "codec": "VAE",
+    "text_encoder": "text encoder",
+    "tokenizer": "tokenizer",
+}
+
+
+def recognise(folder: epath.Path) -> ModuleType:
+    def has(*names: str) -> bool:
+        return any((folder / name).exists() for name in names)
+
+    if has(orbax.MANIFEST, "dit/_CHECKPOINT_METADATA"):
+        return orbax
+    return diffusers if has(diffusers.INDEX, "transformer", "transformer_2", "vae") else original
+
+
+def find(folder: epath.Path) -> dict[str, epath.Path]:
+    """Where the folder has each role that it has."""
+    return {
+        role: folder / place
+        for role, places in recognise(folder).PLACES.items()
+        for place in reversed(places)
+        if (folder / place).exists()
+    }
+
+
+def read(folder: epath.Path, required: Collection[str], optional: Collection[str] = ()) -> Backbone:
+    layout, found = recognise(folder), find(folder)
+    for role in required:
+        if role not in found:
+            for stray in [*folder.glob("*.gguf"), *([] if folder.is_dir() else [folder])]:
+                files.check_file(stray)
+            raise FileNotFoundError(
+                f"{folder} has no {ROLES[role]}: {' or '.join(layout.PLACES[role])} is missing. "
+                "Give the whole folder of a Wan2.2 model, or download what it lacks."
+            )
+    places = {role: path for role, path in found.items() if role in (*required, *optional)}
+    if "tokenizer" in places:
+        places["tokenizer"] /= TOKENIZER_FILE
+        files.check_file(places["tokenizer"])
+    return layout.read(folder, places)
+
+
+def read_some(path: epath.Path, roles: Collection[str]) -> Backbone:
+    """These roles, or all that there are. `path` may also be one network in a backbone's folder."""
+    own = [role for role, place in find(path.parent).items() if place == path]
+    if own and not roles and find(path).keys() <= {"high"}:
+        return read(path.parent, own)
+    return read(path, roles or find(path) or ["high"])
+
+
+def is_backbone(folder: epath.Path) -> bool:
+    """Stricter than `find`, as any folder may have a config.json."""
+    return not find(folder).keys() <= {"high", "tokenizer"} or any(
+        any(folder.glob(pattern)) for pattern in (orbax.MANIFEST, f"{DIT_STEM}*", f"*/{DIT_STEM}*")
+    )
+
+
+def check_holds(layout: ModuleType, backbone: Backbone) -> None:
+    codec = backbone.parts.get("codec")
+    if layout is not orbax and codec and not isinstance(codec.config, VaeConfig):
+        raise ValueError(
+            "This backbone's codec is not a Wan VAE, so it has no PyTorch layout. "
+            "Convert it to orbax, or pick other --parts."
+        )
+
+
+def hub_patterns(roles: Collection[str], whole_tokenizer: bool = False) -> Iterator[str]:
+    """The files of these roles, in whichever layout a repository has."""
+    yield from (orbax.MANIFEST, diffusers.INDEX)
+    for role in roles:
+        inside = TOKENIZER_FILE if role == "tokenizer" and not whole_tokenizer else "*"
+        for layout in LAYOUTS.values():
+            for place in layout.PLACES[role]:
+                yield from (place, f"{place}/{inside}")
+    if "high" in roles:
+        yield f"{DIT_STEM}*"

@@ -1,0 +1,57 @@
+"""Our own folders: an Orbax checkpoint for each network, and a manifest that is written last."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+from etils import epath
+
+from uniaction_jax.checkpoints import orbax_store, records
+from uniaction_jax.checkpoints.backbone import Backbone
+from uniaction_jax.checkpoints.parts import KINDS, Part, kind_of, parameter_shapes
+from uniaction_jax.convert import files
+from uniaction_jax.convert.names import Naming
+
+MANIFEST = "backbone.json"
+PLACES = {
+    "high": ("dit",),
+    "low": ("dit_low_noise",),
+    "codec": ("codec",),
+    "text_encoder": ("text_encoder",),
+    "tokenizer": ("tokenizer",),
+}
+
+
+def read(folder: epath.Path, places: Mapping[str, epath.Path]) -> Backbone:
+    manifest = files.read_json(folder / MANIFEST)
+
+    def part(path: epath.Path) -> Part:
+        entry = manifest["parts"][path.name]
+        if entry["kind"] not in KINDS:
+            raise ValueError(
+                f"{path} is of an unknown kind, {entry['kind']!r}. Upgrade uniaction-jax."
+            )
+        config: object = records.from_json(KINDS[entry["kind"]][0], entry["config"], manifest.path)
+        stored = orbax_store.read(path) if parameter_shapes(config) else {}
+        return Part.from_file(config, Naming(), stored, path)
+
+    parts = {role: part(path) for role, path in places.items() if role != "tokenizer"}
+    fps = manifest["fps"] and manifest.number("fps")
+    return Backbone(parts, places.get("tokenizer"), fps, manifest.number("boundary", float))
+
+
+def write(folder: epath.Path, backbone: Backbone) -> None:
+    """Every host calls this."""
+    parts = {PLACES[role][0]: part for role, part in backbone.parts.items()}
+    manifest = {
+        "fps": backbone.stated_fps,
+        "boundary": backbone.boundary,
+        "parts": {
+            place: {"kind": kind_of(part.config), "config": dataclasses.asdict(part.config)}
+            for place, part in parts.items()
+        },
+    }
+    if jax.process_index() == 0:
+        backbone.copy_tokenizer(folder / PLACES["tokenizer"][0])
+    trees = {place: part.tensors for place, part in parts.items()}
+    orbax_store.write_all(folder / MANIFEST, manifest, trees)

@@ -1,0 +1,100 @@
+"""Open checkpoints. Only headers are read, and all that could fail later is checked now."""
+
+import math
+from typing import Literal
+
+from etils import epath
+
+from uniaction_jax.checkpoints import layouts, sources
+from uniaction_jax.checkpoints.backbone import A14B, TI2V_5B, Backbone, Expert, model_family
+from uniaction_jax.checkpoints.layouts import official_release, orbax_release
+from uniaction_jax.checkpoints.parts import parameter_shapes
+from uniaction_jax.checkpoints.release import Release
+from uniaction_jax.checkpoints.sources import Source
+from uniaction_jax.convert import lora, lora_files
+from uniaction_jax.model.config import DiTConfig
+
+RELEASE_LAYOUTS = {"orbax": orbax_release, "pytorch": official_release}
+RELEASE_PATTERNS = (*(layout.MANIFEST for layout in RELEASE_LAYOUTS.values()), "stage[12]*")
+
+
+def open_backbone(source: Source, expert: Expert | Literal["all"] = "high") -> Backbone:
+    """A Wan2.2 folder or Hub id, in any layout. "all" adds the low-noise expert if there is one."""
+    if expert not in ("high", "low", "all"):
+        raise ValueError(f"The expert must be 'high', 'low' or 'all', not {expert!r}.")
+    required = ("low" if expert == "low" else "high", "codec", "text_encoder", "tokenizer")
+    optional = ("low",) if expert == "all" else ()
+    folder = sources.resolve(source, layouts.hub_patterns((*required, *optional)))
+    backbone = layouts.read(folder, required, optional)
+    dit, channels = backbone.dit_config, backbone.codec_config.channels
+    mismatches = {
+        f"its DiT makes {dit.out_channels} latent channels and its VAE reads {channels}": (
+            dit.out_channels != channels
+        ),
+        f"its DiT takes {dit.in_channels} channels, too few for latents and a first frame": (
+            not dit.pins_first_frame and dit.in_channels < 2 * channels
+        ),
+        f"its DiT reads text of width {dit.text_width}, not {backbone.text_config.width}": (
+            dit.text_width != backbone.text_config.width
+        ),
+        "its two experts differ in size": any(
+            backbone.parts[name].config != dit for name in backbone.experts
+        ),
+    }
+    for mismatch, found in mismatches.items():
+        if found:
+            raise ValueError(f"{folder} mixes models: {mismatch}. Use one model's files.")
+    return backbone
+
+
+def has_release(folder: Source) -> bool:
+    """Whether this is a folder with a release in it, as a backbone's may be."""
+    path = sources.as_path(folder)
+    return any((path / layout.MANIFEST).exists() for layout in RELEASE_LAYOUTS.values())
+
+
+def open_release(source: Source, dit_config: DiTConfig | None = None) -> Release:
+    """A UniAction folder or Hub id, in either layout, checked against its backbone if given."""
+    folder = sources.resolve(source, RELEASE_PATTERNS)
+    for layout in RELEASE_LAYOUTS.values():
+        if (folder / layout.MANIFEST).exists():
+            release = layout.read(folder, dit_config)
+            _check_family(release, dit_config, folder)
+            return release
+    raise FileNotFoundError(
+        f"{folder} is not a whole UniAction checkpoint: it has no {official_release.MANIFEST} or "
+        f"{orbax_release.MANIFEST}. Give a release's folder, or a finished run's OUTPUT/checkpoint."
+    )
+
+
+def open_lora(source: Source, strength: float, dit_config: DiTConfig) -> lora.Lora:
+    """A LoRA's file, folder or Hub id, or a release's stage 1, ready for `load_dit`'s `merge`."""
+    if not math.isfinite(strength):
+        raise ValueError(f"The strength of {source} is {strength}. Give a finite number.")
+    names = (lora_files.DIFFUSERS_FILE, lora_files.PEFT_FILE, lora_files.PEFT_CONFIG)
+    path = sources.resolve(source, (*names, *RELEASE_PATTERNS))
+    if path.name == "stage1.safetensors" and has_release(path.parent):
+        path = path.parent  # its alpha is in the release's manifest
+    if not has_release(path):
+        return lora.scaled(lora_files.read(path, parameter_shapes(dit_config)), strength)
+    if (stage1 := open_release(path, dit_config).stage1) is None:
+        raise ValueError(f"{path} has no stage 1 to merge. Leave it out.")
+    return lora.scaled(stage1, strength)
+
+
+def split_strength(text: str) -> tuple[str, float]:
+    """Read a command's PATH[:STRENGTH]."""
+    path, _, strength = text.rpartition(":")
+    try:
+        return (path, float(strength)) if path else (text, 1.0)
+    except ValueError:  # the colon is the path's own, as in gs://
+        return text, 1.0
+
+
+def _check_family(release: Release, dit: DiTConfig | None, folder: epath.Path) -> None:
+    family = release.info.model_family
+    if dit is not None and family in (A14B, TI2V_5B) and family != model_family(dit):
+        raise ValueError(
+            f"{folder} is an adapter for another backbone: {family}, while the base model is a "
+            f"{model_family(dit)}. Give the base model that it was trained on."
+        )

@@ -1,0 +1,86 @@
+"""An opened UniAction checkpoint: what it was trained for, and its two stages."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+
+from uniaction_jax.checkpoints import parts
+from uniaction_jax.checkpoints.streaming import named_leaves
+from uniaction_jax.convert import lora
+from uniaction_jax.convert.names import Shapes
+from uniaction_jax.convert.tensors import Tensors
+from uniaction_jax.model.adapter import Adapter, AdapterConfig
+from uniaction_jax.model.config import DiTConfig
+from uniaction_jax.model.lora import VIDEO_TARGETS, LoraConfig, block_loras
+
+
+@dataclasses.dataclass(frozen=True)
+class ReleaseInfo:
+    model_family: str
+    height: int
+    width: int
+    num_frames: int
+    fps: int
+    adapter: AdapterConfig
+    stage1: LoraConfig | None
+
+    def __post_init__(self) -> None:
+        if min(self.height, self.width, self.num_frames, self.fps) < 1:
+            raise ValueError("A release's height, width, num_frames and fps must be positive.")
+
+    def outlines(self, dit: DiTConfig, dtype: DTypeLike) -> dict[str, Any]:
+        """The module of each stage that there is, as shapes."""
+        dtype = np.dtype(dtype)
+        stages = {"stage2": parts.outline(Adapter, self.adapter, dit, dtype)}
+        if self.stage1 is not None:
+            stages["stage1"] = parts.outline(block_loras, VIDEO_TARGETS, self.stage1, dit, dtype)
+        return stages
+
+    def shapes(self, dit: DiTConfig) -> dict[str, Shapes]:
+        modules = self.outlines(dit, np.float32)
+        return {stage: parts.shapes_of(named_leaves(module)) for stage, module in modules.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Release:
+    info: ReleaseInfo
+    dit_config: DiTConfig
+    stages: dict[str, Tensors]  # with the names and shapes of each module's parameters
+    published: dict[str, Any] | None = None  # its release.json, unless it was trained here
+
+    @property
+    def stage1(self) -> lora.Lora | None:
+        """Stage 1, to merge into the DiT."""
+        if (config := self.info.stage1) is None:
+            return None
+        return lora.from_stacks(self.stages["stage1"], config.alpha / config.rank)
+
+    def load_stage1(self, mesh: Mesh, dtype: DTypeLike) -> nnx.Dict | None:
+        """Stage 1 unmerged, as `block_loras` makes it."""
+        return None if self.info.stage1 is None else self._load("stage1", mesh, dtype)
+
+    def load_adapter(self, mesh: Mesh, dtype: DTypeLike) -> Adapter:
+        return self._load("stage2", mesh, dtype)
+
+    def _load(self, stage: str, mesh: Mesh, dtype: DTypeLike) -> Any:
+        module = self.info.outlines(self.dit_config, dtype)[stage]
+        return parts.load(module, self.stages[stage], mesh)
+
+
+def fitting_dit(
+    layers: int, ffn_width: int, width: int, given: DiTConfig | None, source: object
+) -> DiTConfig:
+    """The backbone, if a release of these sizes fits it. With none, any that it would fit."""
+    if given is None:
+        return DiTConfig(width, ffn_width, heads=1, layers=layers, in_channels=1, out_channels=1)
+    if (layers, ffn_width, width) != (given.layers, given.ffn_width, given.width):
+        raise ValueError(
+            f"{source} is an adapter for another backbone: one with {layers} blocks of width "
+            f"{width} and FFN {ffn_width}, while the base model has {given.layers} of width "
+            f"{given.width} and FFN {given.ffn_width}. Give the base model that it was trained on."
+        )
+    return given

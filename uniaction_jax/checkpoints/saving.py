@@ -1,0 +1,62 @@
+"""Save sharded modules as Orbax folders, local or in a bucket. Every host makes the same call."""
+
+from etils import epath
+from flax import nnx
+
+from uniaction_jax.checkpoints import parts, sources
+from uniaction_jax.checkpoints.backbone import Backbone
+from uniaction_jax.checkpoints.layouts import orbax, orbax_release
+from uniaction_jax.checkpoints.release import Release, ReleaseInfo
+from uniaction_jax.checkpoints.sources import Source
+from uniaction_jax.convert import files
+from uniaction_jax.model.adapter import Adapter
+from uniaction_jax.model.codec import Codec
+from uniaction_jax.model.dit import DiT
+from uniaction_jax.model.text_encoder import TextEncoder
+
+
+def save_release(
+    path: Source,
+    info: ReleaseInfo,
+    stage1: nnx.Dict | None,
+    adapter: Adapter,
+    *,
+    overwrite: bool = False,
+) -> None:
+    """The folder may also hold a backbone. What an interrupted save left there is replaced."""
+    folder = _vacant(path, orbax_release.MANIFEST, overwrite)
+    modules = {"stage1": stage1, "stage2": adapter}
+    stages = {name: parts.tensors_of(m) for name, m in modules.items() if m is not None}
+    dit = orbax_release.sizes_from(stages["stage2"], None, "The adapter")
+    if info.shapes(dit) != {name: parts.shapes_of(tensors) for name, tensors in stages.items()}:
+        raise ValueError("The release's info does not describe its stage 1 and adapter.")
+    orbax_release.write(folder, Release(info, dit, stages))
+
+
+def save_backbone(
+    path: Source,
+    dit: DiT,
+    codec: Codec | parts.Part,
+    text_encoder: TextEncoder | parts.Part,
+    tokenizer_file: Source,
+    *,
+    fps: int | None = None,
+    overwrite: bool = False,
+) -> None:
+    """A frozen encoder need not be loaded: pass its entry in the opened backbone's `parts`."""
+    folder = _vacant(path, orbax.MANIFEST, overwrite)
+    modules = {"high": dit, "codec": codec, "text_encoder": text_encoder}
+    networks = {
+        role: m if isinstance(m, parts.Part) else parts.Part(m.config, parts.tensors_of(m))
+        for role, m in modules.items()
+    }
+    tokenizer = sources.as_path(tokenizer_file)
+    files.check_file(tokenizer)
+    orbax.write(folder, Backbone(networks, tokenizer, fps))
+
+
+def _vacant(path: Source, manifest: str, overwrite: bool) -> epath.Path:
+    folder = sources.as_path(path)
+    if (folder / manifest).exists() and not overwrite:
+        raise FileExistsError(f"{folder} already holds a checkpoint. Choose another, or overwrite.")
+    return folder

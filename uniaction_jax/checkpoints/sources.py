@@ -1,0 +1,34 @@
+"""From what the user typed to a folder: a path, a bucket or a Hub id."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from etils import epath
+
+type Source = str | os.PathLike[str]
+
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+def as_path(source: Source) -> epath.Path:
+    return epath.Path(source).expanduser()
+
+
+def resolve(source: Source, patterns: Iterable[str]) -> epath.Path:
+    """The folder itself, or a copy in the Hub's cache of the files that match `patterns`."""
+    path = as_path(source)
+    if path.exists():
+        return path
+    if not isinstance(source, str) or not HUB_ID.fullmatch(source):
+        raise FileNotFoundError(f"{source} does not exist. Give a checkpoint's folder or Hub id.")
+    import huggingface_hub
+
+    try:
+        return epath.Path(huggingface_hub.snapshot_download(source, allow_patterns=list(patterns)))
+    except Exception as error:  # its HTTP library's errors have no base class of ours in common
+        reason = str(error).strip().partition("\n")[0]
+        raise OSError(
+            f"{source} is not a folder here, and could not be fetched from the Hub ({reason}). "
+            "Check the name, the network and, for a gated model, HF_TOKEN."
+        ) from error

@@ -1,0 +1,49 @@
+"""`uniaction convert`."""
+
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+Role = Literal["high", "low", "codec", "text_encoder", "tokenizer"]
+
+
+def convert(
+    source: str,
+    destination: str,
+    /,
+    *,
+    to: Literal["orbax", "pytorch", "diffusers"],
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None,
+    parts: Annotated[tuple[Role, ...], Parameter(consume_multiple=True)] = (),
+    merge: tuple[str, ...] = (),
+    overwrite: bool = False,
+) -> None:
+    """Convert a Wan backbone or a UniAction adapter between PyTorch and JAX.
+
+    Parameters
+    ----------
+    source
+        A folder, bucket path or Hub id in any layout, or one network of a backbone's folder.
+    destination
+        The folder to write. It appears only after it has been read back and compared.
+    to
+        `pytorch` is Wan's own layout, or the official UniAction release's. For an adapter,
+        `diffusers` writes stage 1 as an ordinary LoRA.
+    dtype
+        Cast the weights. Left out, dtypes are kept, except that an adapter trained here leaves
+        Orbax in the official release's bfloat16.
+    parts
+        Only these parts of a backbone. `high` is the high-noise expert, or the only DiT.
+    merge
+        PATH or PATH:STRENGTH of a LoRA, or of a release for its stage 1, to merge into the first
+        DiT converted. May be repeated.
+    overwrite
+        Replace a checkpoint that is already at the destination.
+    """
+    from uniaction_jax.checkpoints import conversion, split_strength
+
+    loras = [split_strength(text) for text in merge]
+    conversion.convert(
+        source, destination, to, dtype=dtype, parts=parts, merge=loras, overwrite=overwrite
+    )
+    print(f"Wrote and verified {destination}")

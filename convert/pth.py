@@ -7,6 +7,7 @@ import collections
 import pickle
 import struct
 import zipfile
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,15 +26,16 @@ class Refusal(ValueError):
 
 
 def read(path: epath.Path) -> Tensors:
-    files.check_file(path)
+    size = files.check_file(path)
     with path.open("rb") as file:
         try:
-            with zipfile.ZipFile(file) as archive:
-                state = _Unpickler(path, file, archive).load()
+            zipped = file.read(2) == b"PK"
+            file.seek(0)
+            state = _read_zip(path, file) if zipped else _read_legacy(path, file, size)
         except (Refusal, OSError):
             raise
         except Exception as error:
-            raise files.damaged(path, f"it is not a whole PyTorch zip file ({error})") from error
+            raise files.damaged(path, f"it is not a whole PyTorch file ({error})") from error
     if not isinstance(state, dict) or not all(
         isinstance(name, str) and isinstance(tensor, Tensor) for name, tensor in state.items()
     ):
@@ -54,11 +56,46 @@ def write(path: epath.Path, tensors: Tensors) -> None:
                     member.write(np.ascontiguousarray(block).view(np.uint8).data)
 
 
+def _read_zip(path: epath.Path, file: Any) -> Any:
+    def storage(dtype: np.dtype, key: str, count: int) -> Tensor:
+        member = archive.getinfo(f"{root}/data/{key}")
+        if member.compress_type != zipfile.ZIP_STORED or member.file_size < count * dtype.itemsize:
+            raise ValueError(f"storage {key} is compressed or short")
+        file.seek(member.header_offset)
+        lengths = LOCAL_HEADER.unpack(file.read(LOCAL_HEADER.size))
+        offset = member.header_offset + LOCAL_HEADER.size + sum(lengths)
+        return files.stored_tensor(path, offset, (count,), dtype)
+
+    with zipfile.ZipFile(file) as archive:
+        root = archive.namelist()[0].split("/")[0]
+        return _Unpickler(path, archive.open(f"{root}/data.pkl"), storage).load()
+
+
+def _read_legacy(path: epath.Path, file: Any, size: int) -> Any:
+    """Before PyTorch 1.6: three header pickles, the state, the storages' keys, then their data."""
+    declared: dict[str, Tensor] = {}
+    located: dict[str, Tensor] = {}
+
+    def storage(dtype: np.dtype, key: str, count: int) -> Tensor:
+        declared[key] = Tensor((count,), dtype, lambda start, stop: located[key].run(start, stop))
+        return declared[key]
+
+    *_, state, keys = (_Unpickler(path, file, storage).load() for _ in range(5))
+    offset = file.tell()
+    for key in keys:  # each follows its length, in 8 bytes
+        located[key] = files.stored_tensor(
+            path, offset + 8, declared[key].shape, declared[key].dtype
+        )
+        offset += 8 + declared[key].nbytes
+    if offset > size or located.keys() != declared.keys():
+        raise ValueError("it ends before its last storage")
+    return state
+
+
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, path: epath.Path, file: Any, archive: zipfile.ZipFile) -> None:
-        self.path, self.file, self.archive = path, file, archive
-        self.root = archive.namelist()[0].split("/")[0]
-        super().__init__(archive.open(f"{self.root}/data.pkl"))
+    def __init__(self, path: epath.Path, file: Any, storage: Callable[..., Tensor]) -> None:
+        super().__init__(file)
+        self.path, self.storage = path, storage
 
     def find_class(self, module: str, name: str) -> Any:
         match module, name:
@@ -78,14 +115,8 @@ class _Unpickler(pickle.Unpickler):
         )
 
     def persistent_load(self, identity: Any) -> Tensor:
-        _, dtype, key, _, count = identity
-        member = self.archive.getinfo(f"{self.root}/data/{key}")
-        if member.compress_type != zipfile.ZIP_STORED or member.file_size < count * dtype.itemsize:
-            raise ValueError(f"storage {key} is compressed or short")
-        self.file.seek(member.header_offset)
-        lengths = LOCAL_HEADER.unpack(self.file.read(LOCAL_HEADER.size))
-        offset = member.header_offset + LOCAL_HEADER.size + sum(lengths)
-        return files.stored_tensor(self.path, offset, (count,), dtype)
+        _, dtype, key, _, count, *_ = identity
+        return self.storage(dtype, key, count)
 
 
 def _strided(storage: Tensor, offset: int, shape: Shape, strides: Shape) -> Tensor:

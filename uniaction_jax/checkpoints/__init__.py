@@ -6,14 +6,17 @@ from uniaction_jax.checkpoints.opening import (
     has_release,
     open_backbone,
     open_lora,
+    open_models,
     open_release,
     split_strength,
 )
 from uniaction_jax.checkpoints.release import Release, ReleaseInfo
 from uniaction_jax.checkpoints.saving import save_backbone, save_release
+from uniaction_jax.convert.lora import Lora as Merge
 
 __all__ = [
     "Backbone",
+    "Merge",
     "Release",
     "ReleaseInfo",
     "has_release",
@@ -21,6 +24,7 @@ __all__ = [
     "official_obstacles",
     "open_backbone",
     "open_lora",
+    "open_models",
     "open_release",
     "save_backbone",
     "save_release",

@@ -8,6 +8,7 @@ import shutil
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from etils import epath
@@ -31,6 +32,22 @@ type Trees = dict[str, Tensors]
 
 
 @dataclasses.dataclass(frozen=True)
+class Options:
+    """What to write: the flags of `uniaction convert`."""
+
+    to: str
+    dtype: str | None = None
+    parts: Collection[str] = ()
+    merge: Sequence[tuple[Source, float]] = ()  # LoRAs or releases, with their strengths
+    official_schema: bool = False
+
+    def __post_init__(self) -> None:
+        _check_choices("layout", [self.to], layouts.LAYOUTS)
+        _check_choices("dtype", [self.dtype] if self.dtype else [], DTYPES)
+        _check_choices("part", self.parts, layouts.ROLES)
+
+
+@dataclasses.dataclass(frozen=True)
 class Job:
     """Something to write into the destination, and how to read its tensors back."""
 
@@ -40,25 +57,12 @@ class Job:
 
 
 def convert(
-    source: Source,
-    destination: Source,
-    to: str,
-    *,
-    dtype: str | None = None,
-    parts: Collection[str] = (),
-    merge: Sequence[tuple[Source, float]] = (),
-    overwrite: bool = False,
+    source: Source, destination: Source, to: str, *, overwrite: bool = False, **flags: Any
 ) -> None:
-    """Convert the backbone or the release in `source`, or both.
-
-    `parts` picks some of a backbone's roles. `merge` pairs LoRAs or releases with their strengths.
-    """
-    _check_choices("layout", [to], layouts.LAYOUTS)
-    _check_choices("dtype", [dtype] if dtype else [], DTYPES)
-    _check_choices("part", parts, layouts.ROLES)
-    target = sources.as_path(destination)
-    _check_destination(target, [source, *(path for path, _ in merge)], overwrite)
-    jobs = plan(source, to, dtype, parts, merge)
+    """Convert the backbone or the release in `source`, or both. `flags` are `Options`."""
+    options, target = Options(to, **flags), sources.as_path(destination)
+    _check_destination(target, [source, *(path for path, _ in options.merge)], overwrite)
+    jobs = plan(source, options)
     size = sum(t.nbytes for job in jobs for tree in job.trees.values() for t in tree.values())
     with _whole_or_nothing(target, size) as draft:
         for job in jobs:
@@ -66,26 +70,21 @@ def convert(
             verify(job.trees, job.read(draft), target)
 
 
-def plan(
-    source: Source,
-    to: str,
-    dtype: str | None = None,
-    parts: Collection[str] = (),
-    merge: Sequence[tuple[Source, float]] = (),
-) -> list[Job]:
+def plan(source: Source, options: Options) -> list[Job]:
     """Open and check the source. Nothing is written, and only headers are read."""
+    parts = options.parts
     patterns = layouts.hub_patterns(parts or layouts.ROLES, whole_tokenizer=True)
     folder = sources.resolve(source, (*patterns, *opening.RELEASE_PATTERNS))
     with_release = opening.has_release(folder)
     backbone = None
     if parts or not with_release or layouts.find(folder):
         backbone = layouts.read_some(folder, parts)
-    if merge and not (backbone and backbone.experts):
+    if options.merge and not (backbone and backbone.experts):
         raise ValueError(f"{folder} has no DiT to merge into. Give a backbone as the source.")
-    jobs = [_backbone_job(backbone, to, dtype, merge)] if backbone else []
+    jobs = [_backbone_job(backbone, options)] if backbone else []
     if with_release and not parts:
         dit = backbone.dit_config if backbone and backbone.experts else None
-        jobs.append(_release_job(opening.open_release(folder, dit), to, dtype))
+        jobs.append(_release_job(opening.open_release(folder, dit), options))
     return jobs
 
 
@@ -104,11 +103,9 @@ def verify(expected: Trees, found: Trees, where: object) -> None:
                 raise OSError(f"{where}: {key}/{name} read back changed. Check its disk.")
 
 
-def _backbone_job(
-    backbone: Backbone, to: str, dtype: str | None, merge: Sequence[tuple[Source, float]]
-) -> Job:
-    layout = layouts.LAYOUTS[to]
-    loras = [opening.open_lora(*pair, backbone.dit_config) for pair in merge]
+def _backbone_job(backbone: Backbone, options: Options) -> Job:
+    layout, dtype = layouts.LAYOUTS[options.to], options.dtype
+    loras = [opening.open_lora(*pair, backbone.dit_config) for pair in options.merge]
     layouts.check_holds(layout, backbone)
 
     def converted(role: str, part: Part) -> Part:
@@ -128,7 +125,8 @@ def _backbone_job(
     )
 
 
-def _release_job(release: Release, to: str, dtype: str | None) -> Job:
+def _release_job(release: Release, options: Options) -> Job:
+    to, dtype, info = options.to, options.dtype, release.info
     if dtype or (to != "orbax" and release.published is None):
         release = official_release.cast(release, dtype or official_release.DTYPE)
     if to == "diffusers":
@@ -139,7 +137,10 @@ def _release_job(release: Release, to: str, dtype: str | None) -> Job:
             lambda folder: safetensors.write(folder / DIFFUSERS_FILE, tensors),
             lambda folder: {"stage1": safetensors.read(folder / DIFFUSERS_FILE)},
         )
-    obstacles = official_release.official_obstacles(release.info, release.dit_config)
+    if to == "pytorch" and options.official_schema and info.adapter.distilled:
+        release = official_release.with_official_schema(release)
+        info = official_release.undistilled(info)
+    obstacles = official_release.official_obstacles(info, release.dit_config)
     if to == "pytorch" and obstacles:
         reasons = "; ".join(obstacles)
         warnings.warn(f"The official code will not open this release: {reasons}.", stacklevel=1)

@@ -14,15 +14,32 @@ from uniaction_jax.checkpoints.sources import Source
 from uniaction_jax.convert import lora, lora_files
 from uniaction_jax.model.config import DiTConfig
 
+ENCODERS = ("codec", "text_encoder", "tokenizer")
 RELEASE_LAYOUTS = {"orbax": orbax_release, "pytorch": official_release}
 RELEASE_PATTERNS = (*(layout.MANIFEST for layout in RELEASE_LAYOUTS.values()), "stage[12]*")
+
+
+def open_models(
+    base_model: Source, checkpoint_dir: Source | None
+) -> tuple[Backbone, Release | None]:
+    """A backbone and its release: by default the one in its own folder, if it has one."""
+    if checkpoint_dir is None:
+        patterns = (*layouts.hub_patterns(("high", *ENCODERS)), *RELEASE_PATTERNS)
+        base_model = sources.resolve(base_model, patterns)
+        checkpoint_dir = base_model if has_release(base_model) else None
+    else:  # The small download goes first, so that a mistyped name costs no large one.
+        checkpoint_dir = sources.resolve(checkpoint_dir, RELEASE_PATTERNS)
+    backbone = open_backbone(base_model)
+    if checkpoint_dir is None:
+        return backbone, None
+    return backbone, open_release(checkpoint_dir, backbone.dit_config)
 
 
 def open_backbone(source: Source, expert: Expert | Literal["all"] = "high") -> Backbone:
     """A Wan2.2 folder or Hub id, in any layout. "all" adds the low-noise expert if there is one."""
     if expert not in ("high", "low", "all"):
         raise ValueError(f"The expert must be 'high', 'low' or 'all', not {expert!r}.")
-    required = ("low" if expert == "low" else "high", "codec", "text_encoder", "tokenizer")
+    required = ("low" if expert == "low" else "high", *ENCODERS)
     optional = ("low",) if expert == "all" else ()
     folder = sources.resolve(source, layouts.hub_patterns((*required, *optional)))
     backbone = layouts.read(folder, required, optional)

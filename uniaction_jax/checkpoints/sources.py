@@ -1,4 +1,4 @@
-"""From what the user typed to a folder: a path, a bucket or a Hub id."""
+"""From what the user typed to a folder: a path, a bucket, a Hub id or "toy"."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from etils import epath
 
 type Source = str | os.PathLike[str]
 
+TOY_MODEL = epath.Path(__file__).parent.parent / "toy" / "model"
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -20,6 +21,8 @@ def resolve(source: Source, patterns: Iterable[str]) -> epath.Path:
     path = as_path(source)
     if path.exists():
         return path
+    if source == "toy":
+        return TOY_MODEL
     if not isinstance(source, str) or not HUB_ID.fullmatch(source):
         raise FileNotFoundError(f"{source} does not exist. Give a checkpoint's folder or Hub id.")
     import huggingface_hub

@@ -16,6 +16,7 @@ def convert(
     dtype: Literal["float32", "bfloat16", "float16"] | None = None,
     parts: Annotated[tuple[Role, ...], Parameter(consume_multiple=True)] = (),
     merge: tuple[str, ...] = (),
+    official_schema: bool = False,
     overwrite: bool = False,
 ) -> None:
     """Convert a Wan backbone or a UniAction adapter between PyTorch and JAX.
@@ -37,6 +38,9 @@ def convert(
     merge
         PATH or PATH:STRENGTH of a LoRA, or of a release for its stage 1, to merge into the first
         DiT converted. May be repeated.
+    official_schema
+        Let the official loader open a distilled adapter. Sample it there with both guidance
+        scales at 1.
     overwrite
         Replace a checkpoint that is already at the destination.
     """
@@ -44,6 +48,13 @@ def convert(
 
     loras = [split_strength(text) for text in merge]
     conversion.convert(
-        source, destination, to, dtype=dtype, parts=parts, merge=loras, overwrite=overwrite
+        source,
+        destination,
+        to,
+        dtype=dtype,
+        parts=parts,
+        merge=loras,
+        official_schema=official_schema,
+        overwrite=overwrite,
     )
     print(f"Wrote and verified {destination}")

@@ -89,6 +89,17 @@ def cast(release: Release, dtype: DTypeLike) -> Release:
     return dataclasses.replace(release, stages=stages)
 
 
+def with_official_schema(release: Release) -> Release:
+    """A distilled release under the schema that it would have if it were not."""
+    fields = release.published or _fields(release.info)
+    schema = _fields(undistilled(release.info))["schema"]
+    return dataclasses.replace(release, published=fields | {"schema": schema})
+
+
+def undistilled(info: ReleaseInfo) -> ReleaseInfo:
+    return dataclasses.replace(info, adapter=dataclasses.replace(info.adapter, distilled=False))
+
+
 def official_obstacles(info: ReleaseInfo, dit_config: DiTConfig) -> list[str]:
     """Why the official code would not open this release's export: nothing, if it would."""
     fields = _fields(info)
@@ -107,6 +118,8 @@ def official_obstacles(info: ReleaseInfo, dit_config: DiTConfig) -> list[str]:
         if key == "families":
             listed = ", ".join(family["name"] for family in value)
             obstacles.append(f"its families ({listed}) are not exactly the official four")
+        elif key == "distilled":
+            obstacles.append("it is distilled, and would be guided twice (see --official-schema)")
         else:
             obstacles.append(f"its {key} is {value}")
     return obstacles

@@ -7,16 +7,18 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
-from kernels_pallas import xla
+from kernels_pallas import cudnn, hopper, tpu, xla
 from kernels_pallas.keys import Keys, PerQuery, Queries
+from kernels_pallas.tiles import WIDEST_HEAD
 
-_MODULES = {"xla": xla}
+_MODULES = {"xla": xla, "pallas_tpu": tpu, "pallas_gpu": hopper, "cudnn": cudnn}
 BACKENDS = tuple(_MODULES)
 RESIDUALS = ("attention_output", "attention_log_sum_exp")
 
 type _Saved = tuple[Queries, Keys, Queries, PerQuery]
 
 
+@partial(jax.jit, static_argnames="backend")
 def attention(
     q: Float[Array, "b n h d"],
     k: Float[Array, "b m h d"] | None,
@@ -27,13 +29,44 @@ def attention(
     *,
     backend: str = "xla",
 ) -> Float[Array, "b n h d"]:
-    """softmax(q·[k, extra_k] / √d + [0, extra_bias]) · [v, extra_v]."""
-    absent = q[:, :0]
-    k, v, extra_k, extra_v = (absent if x is None else x for x in (k, v, extra_k, extra_v))
+    """softmax(q · [k, extra_k] / √d + [0, extra_bias]) · [v, extra_v], in the dtype of `q`.
+
+    Either set of keys may be absent. A bias of -inf marks padding, whose key and value are never
+    seen; a query with nothing else to attend to gives zeros. Every array is differentiable.
+    """
+    sets = (q[:, :0] if x is None else x.astype(q.dtype) for x in (k, v, extra_k, extra_v))
+    k, v, extra_k, extra_v = sets
     bias = jnp.zeros(extra_k.shape[:2]) if extra_bias is None else extra_bias
-    if q.size == 0:
-        return q
-    return _attend(backend, q, Keys(k, v, extra_k, extra_v, bias.astype(jnp.float32)))
+    keys = Keys(k, v, extra_k, extra_v, bias.astype(jnp.float32))
+    _check(q, keys, backend)
+    if q.size == 0 or k.size + extra_k.size == 0:
+        return jnp.zeros_like(q)
+    # A weight of zero would not hide a NaN.
+    hide = partial(jnp.where, jnp.isneginf(keys.bias)[..., None, None], 0)
+    return _attend(backend, q, keys._replace(extra_k=hide(extra_k), extra_v=hide(extra_v)))
+
+
+def check_name(backend: str, *also: str) -> None:
+    if backend not in (names := (*also, *BACKENDS)):
+        raise ValueError(f"Unknown attention back end {backend!r}. Use one of {', '.join(names)}.")
+
+
+def _check(q: Queries, keys: Keys, backend: str) -> None:
+    check_name(backend)
+    k, v, extra_k, extra_v, bias = (x.shape for x in keys)
+    alike = {shape[:1] + shape[2:] for shape in (q.shape, k, extra_k)}
+    if q.ndim != 4 or len(alike) > 1 or (v, extra_v, bias) != (k, extra_k, extra_k[:2]):
+        raise ValueError(
+            "Attention takes q [b, n, h, d], k and v [b, m, h, d], extra_k and extra_v "
+            f"[b, e, h, d] and extra_bias [b, e], not {q.shape}, {k}, {v}, {extra_k}, {extra_v} "
+            f"and {bias}."
+        )
+    if q.dtype not in (jnp.float32, jnp.bfloat16):
+        raise ValueError(f"Attention takes float32 or bfloat16, not {q.dtype}.")
+    if backend != "xla" and q.shape[-1] > WIDEST_HEAD:
+        raise ValueError(
+            f"{backend} takes heads up to {WIDEST_HEAD} wide, not {q.shape[-1]}. Use xla."
+        )
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -42,14 +75,14 @@ def _attend(backend: str, q: Queries, keys: Keys) -> Queries:
 
 
 def _forward(backend: str, q: Queries, keys: Keys) -> tuple[Queries, _Saved]:
-    results = _MODULES[backend].forward(q, keys, q.shape[-1] ** -0.5)
-    out, lse = map(checkpoint_name, results, RESIDUALS)
+    out, lse = map(checkpoint_name, _MODULES[backend].forward(q, keys), RESIDUALS)
     return out, (q, keys, out, lse)
 
 
 def _backward(backend: str, saved: _Saved, d_out: Queries) -> tuple[Queries, Keys]:
-    q, keys, out, lse = saved
-    return _MODULES[backend].backward(q, keys, q.shape[-1] ** -0.5, out, lse, d_out)
+    dq, dk, dv, d_extra_k, d_extra_v = _MODULES[backend].backward(*saved, d_out)
+    # Training never asks for the bias's gradient. Kept apart from the kernels, it is then dead code.
+    return dq, Keys(dk, dv, d_extra_k, d_extra_v, xla.bias_gradient(*saved, d_out))
 
 
 _attend.defvjp(_forward, _backward)

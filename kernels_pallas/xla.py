@@ -1,76 +1,164 @@
-"""Attention in plain XLA, a block of queries at a time. It runs on every device."""
+"""Attention in plain XLA, which runs on every device, at any head width.
 
+A step takes a group of heads and a block of their queries against all keys, so memory grows with
+the number of keys alone. Axes: g heads in a group, i queries in a block, j keys.
+"""
+
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from kernels_pallas.keys import LOWEST_LOGIT, Keys, PerQuery, Queries, pad_to_multiple
+from kernels_pallas import device
+from kernels_pallas.keys import (
+    LOWEST_LOGIT,
+    LOWEST_SUM,
+    Keys,
+    PerQuery,
+    Queries,
+    even_block,
+    pad,
+    softmax_offset,
+)
 
-BLOCK = 256
+# Scores in one step: a CPU wants them in its cache, and an accelerator wants few launches.
+_CPU_SCORES, _ACCELERATOR_SCORES = 2**21, 2**26
+_FEWEST_QUERIES = 256  # in a block, to pay for reading the keys
 
 
-def _dot(spec: str, a: Array, b: Array) -> Array:
-    return jnp.einsum(
-        spec, a.astype(b.dtype), b, precision="highest", preferred_element_type=jnp.float32
+class _KeySet(NamedTuple):
+    k: Float[Array, "*steps g j d"]
+    v: Float[Array, "*steps g j d"]
+    bias: Float[Array, "*steps g 1 j"] | None  # in the units of an unscaled score
+
+    def scores(self, q: Float[Array, "g i d"]) -> Float[Array, "g i j"]:
+        scores = _dot("gid,gjd->gij", q, self.k)
+        return scores if self.bias is None else scores + self.bias
+
+
+class _Blocking:
+    """Cuts arrays into the steps of the two loops, and puts results together again."""
+
+    def __init__(self, q: Queries, keys: Keys) -> None:
+        self.b, self.n, self.h, self.d = q.shape
+        heads, length = self.b * self.h, keys.k.shape[1] + keys.extra_k.shape[1]
+        rows = (_CPU_SCORES if device.is_cpu() else _ACCELERATOR_SCORES) // length
+        self.block = even_block(self.n, max(rows, _FEWEST_QUERIES))
+        self.group = max(g for g in range(1, max(rows // self.block, 1) + 1) if heads % g == 0)
+        self.dtype = jnp.float32 if device.is_cpu() else q.dtype  # a CPU's bfloat16 is slower
+
+    def groups(self, x: Float[Array, "b h *rest"]) -> Float[Array, "steps g *rest"]:
+        return x.reshape(-1, self.group, *x.shape[2:])
+
+    def operand(self, x: Float[Array, "b n h d"]) -> Float[Array, "b h n d"]:
+        return x.swapaxes(1, 2).astype(self.dtype)
+
+    def blocks(self, x: Float[Array, "b h n w"], fill: float = 0) -> Float[Array, "steps _ g i w"]:
+        x = self.groups(pad(x, 2, self.block, fill))
+        return x.reshape(*x.shape[:2], -1, self.block, x.shape[-1]).swapaxes(1, 2)
+
+    def whole(self, x: Float[Array, "steps _ g i w"]) -> Float[Array, "b h n w"]:
+        return x.swapaxes(1, 2).reshape(self.b, self.h, -1, x.shape[-1])[:, :, : self.n]
+
+    def key_sets(self, keys: Keys) -> dict[str, _KeySet]:
+        bias = self.d**0.5 * jnp.repeat(keys.bias[:, None, None], self.h, axis=1)
+        sets = {"plain": (keys.k, keys.v, None), "extra": (keys.extra_k, keys.extra_v, bias)}
+        return {
+            name: jax.tree.map(self.groups, _KeySet(self.operand(k), self.operand(v), bias))
+            for name, (k, v, bias) in sets.items()
+            if k.size
+        }
+
+
+def forward(q: Queries, keys: Keys) -> tuple[Queries, PerQuery]:
+    blocking, scale, dtype = _Blocking(q, keys), q.shape[-1] ** -0.5, q.dtype
+
+    def attend(q: Array, sets: list[_KeySet]) -> tuple[Array, Array]:
+        scores = [key_set.scores(q) for key_set in sets]
+        peaks = jnp.stack([s.max(axis=-1, keepdims=True) for s in scores])
+        peak = peaks.max(axis=0, initial=LOWEST_LOGIT)
+        weights = [jnp.exp((s - peak) * scale) for s in scores]
+        total = jnp.maximum(sum(w.sum(axis=-1, keepdims=True) for w in weights), LOWEST_SUM)
+        out = sum(_dot("gij,gjd->gid", w, s.v) for w, s in zip(weights, sets, strict=True))
+        return (out / total).astype(dtype), peak * scale + jnp.log(total)
+
+    out, lse = lax.map(
+        lambda group: lax.map(lambda q: attend(q, group[1]), group[0]),
+        (blocking.blocks(blocking.operand(q)), list(blocking.key_sets(keys).values())),
     )
-
-
-def _joined(keys: Keys) -> tuple[Array, Array, Array]:
-    k = jnp.concatenate([keys.k, keys.extra_k], 1).swapaxes(1, 2)
-    v = jnp.concatenate([keys.v, keys.extra_v], 1).swapaxes(1, 2)
-    return k, v, jnp.pad(keys.bias, ((0, 0), (keys.k.shape[1], 0)))[:, None, None]
-
-
-def _split(x: Array) -> Array:
-    block = -(-x.shape[2] // -(-x.shape[2] // BLOCK))
-    x = pad_to_multiple(x, 2, block)
-    return jnp.moveaxis(x.reshape(*x.shape[:2], -1, block, *x.shape[3:]), 2, 0)
-
-
-def _merge(x: Array, n: int) -> Array:
-    x = jnp.moveaxis(x, 0, 2)
-    return x.reshape(*x.shape[:2], -1, *x.shape[4:])[:, :, :n]
-
-
-def forward(q: Queries, keys: Keys, scale: float) -> tuple[Queries, PerQuery]:
-    k, v, bias = _joined(keys)
-
-    def block(q: Array) -> tuple[Array, Array]:
-        logits = _dot("bhnd,bhmd->bhnm", q, k) * scale + bias
-        peak = logits.max(-1, initial=LOWEST_LOGIT)
-        weights = jnp.exp(logits - peak[..., None])
-        total = jnp.maximum(weights.sum(-1), 1e-30)
-        out = _dot("bhnm,bhmd->bhnd", weights, v) / total[..., None]
-        return out.astype(q.dtype), peak + jnp.log(total)
-
-    out, lse = lax.map(block, _split(q.swapaxes(1, 2)))
-    return _merge(out, q.shape[1]).swapaxes(1, 2), _merge(lse, q.shape[1])
+    return blocking.whole(out).swapaxes(1, 2), blocking.whole(lse)[..., 0]
 
 
 def backward(
-    q: Queries, keys: Keys, scale: float, out: Queries, lse: PerQuery, d_out: Queries
+    q: Queries, keys: Keys, out: Queries, lse: PerQuery, d_out: Queries
+) -> tuple[Array, ...]:
+    dq, d_keys = _gradients(q, keys, out, lse, d_out)
+    return dq, d_keys.k, d_keys.v, d_keys.extra_k, d_keys.extra_v
+
+
+def bias_gradient(
+    q: Queries, keys: Keys, out: Queries, lse: PerQuery, d_out: Queries
+) -> Float[Array, "b e"]:
+    if keys.bias.size == 0:
+        return keys.bias
+    return _gradients(q, keys.extra_only(), out, lse, d_out)[1].bias
+
+
+def _gradients(
+    q: Queries, keys: Keys, out: Queries, lse: PerQuery, d_out: Queries
 ) -> tuple[Queries, Keys]:
-    k, v, bias = _joined(keys)
-    delta = (out.astype(jnp.float32) * d_out).sum(-1).swapaxes(1, 2)
+    blocking, scale, dtype = _Blocking(q, keys), q.shape[-1] ** -0.5, q.dtype
+    b, _, h, d = q.shape
 
-    def block(sums: tuple[Array, ...], rows: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
-        q, d_out, lse, delta = rows
-        logits = _dot("bhnd,bhmd->bhnm", q, k) * scale + bias
-        weights = jnp.exp(jnp.minimum(logits - lse[..., None], 0))
-        d_logits = weights * (_dot("bhnd,bhmd->bhnm", d_out, v) - delta[..., None])
-        return (
-            sums[0] + _dot("bhnm,bhnd->bhmd", d_logits, q) * scale,
-            sums[1] + _dot("bhnm,bhnd->bhmd", weights, d_out),
-            sums[2] + d_logits.sum((1, 2)),
-        ), (_dot("bhnm,bhmd->bhnd", d_logits, k) * scale).astype(q.dtype)
+    def of_group(group: tuple[tuple[Array, ...], dict[str, _KeySet]]) -> tuple[dict, Array]:
+        blocks, sets = group
 
-    zeros = jnp.zeros(k.shape, jnp.float32)
-    rows = tuple(map(_split, (q.swapaxes(1, 2), d_out.swapaxes(1, 2), lse, delta)))
-    (dk, dv, d_bias), dq = lax.scan(block, (zeros, zeros, jnp.zeros_like(bias[:, 0, 0])), rows)
-    dk, dv, m = (
-        dk.astype(k.dtype).swapaxes(1, 2),
-        dv.astype(v.dtype).swapaxes(1, 2),
-        keys.k.shape[1],
+        def of_block(sums: dict, block: tuple[Array, ...]) -> tuple[dict, Array]:
+            q, d_out, lse, offset = block
+            dq, terms = jnp.zeros(q.shape, jnp.float32), {}
+            for name, key_set in sets.items():
+                weights = jnp.exp(key_set.scores(q) * scale - lse)
+                d_logits = weights * (_dot("gid,gjd->gij", d_out, key_set.v) - offset)
+                dq += _dot("gij,gjd->gid", d_logits, key_set.k)
+                # Summed transposed, so that only the small operand has to be turned.
+                dk, dv = (
+                    _dot("gdi,gij->gdj", q.mT, d_logits),
+                    _dot("gdi,gij->gdj", d_out.mT, weights),
+                )
+                terms[name] = dk, dv, d_logits.sum(axis=1)
+            return jax.tree.map(jnp.add, sums, terms), (dq * scale).astype(dtype)
+
+        zeros = {
+            name: (
+                *[jnp.zeros(s.k.mT.shape, jnp.float32)] * 2,
+                jnp.zeros(s.k.shape[:2], jnp.float32),
+            )
+            for name, s in sets.items()
+        }
+        return lax.scan(of_block, zeros, blocks)
+
+    blocks = (
+        blocking.blocks(blocking.operand(q)),
+        blocking.blocks(blocking.operand(d_out)),
+        blocking.blocks(lse[..., None], jnp.inf),  # no weight for the queries past the end
+        blocking.blocks(softmax_offset(out, d_out)[..., None]),
     )
-    d_keys = Keys(dk[:, :m], dv[:, :m], dk[:, m:], dv[:, m:], d_bias[:, m:])
-    return _merge(dq, q.shape[1]).swapaxes(1, 2), d_keys
+    sums, dq = lax.map(of_group, (blocks, blocking.key_sets(keys)))
+
+    def of_set(name: str) -> tuple[Array, Array, Array]:
+        if name not in sums:
+            return q[:, :0], q[:, :0], keys.bias[:, :0]
+        dk, dv = (x.reshape(b, h, d, -1).transpose(0, 3, 1, 2) for x in sums[name][:2])
+        return (dk * scale).astype(dtype), dv.astype(dtype), sums[name][2].reshape(b, h, -1).sum(1)
+
+    return blocking.whole(dq).swapaxes(1, 2), Keys(*of_set("plain")[:2], *of_set("extra"))
+
+
+def _dot(spec: str, a: Array, b: Array) -> Array:
+    """A float32 product of operands in the narrower of their two types."""
+    dtype = min(a.dtype, b.dtype, key=lambda dtype: dtype.itemsize)
+    precision = "highest" if dtype == jnp.float32 else "default"
+    a, b = a.astype(dtype), b.astype(dtype)
+    return jnp.einsum(spec, a, b, precision=precision, preferred_element_type=jnp.float32)

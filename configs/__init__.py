@@ -1,0 +1,5 @@
+"""Training recipes, as ml_collections presets. Architectures come from checkpoints, not here."""
+
+from uniaction_jax.configs import a14b, ti2v_5b
+
+PRESETS = {"a14b": a14b.get_config, "ti2v_5b": ti2v_5b.get_config}

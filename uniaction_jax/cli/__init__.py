@@ -12,7 +12,13 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_none",
 )
+app.command("uniaction_jax.cli.generate:generate")
+app.command("uniaction_jax.cli.generate:decode")
 app.command("uniaction_jax.cli.preview:preview")
+app.command("uniaction_jax.cli.evaluate:app", name="eval")
+app.command("uniaction_jax.cli.convert:convert")
+app.command("uniaction_jax.cli.plan:plan")
+app.command("uniaction_jax.cli.doctor:doctor")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from uniaction_jax.estimates.flops import Flops, action_flops, adapter_shapes, dit_shapes, video_flops
+from uniaction_jax.estimates.flops import Flops, action_flops, video_flops
 from uniaction_jax.estimates.hardware import Hardware
-from uniaction_jax.model.adapter import AdapterConfig
+from uniaction_jax.model.adapter import Adapter, AdapterConfig
 from uniaction_jax.model.config import Clip, DiTConfig
-from uniaction_jax.model.dit import REMAT
+from uniaction_jax.model.dit import REMAT, DiT
+from uniaction_jax.model.layers import outline
 from uniaction_jax.parallel import Layout, with_shardings
 
 # Assumptions, not measurements: shares of the peak rates, and of traffic that compute cannot hide.
@@ -86,9 +87,7 @@ def cost(work: Workload, hardware: Hardware, layout: Layout, remat: str = "none"
     )
 
 
-def best_cost(
-    work: Workload, hardware: Hardware, mesh: str = "auto", remat: str = "auto"
-) -> Cost:
+def best_cost(work: Workload, hardware: Hardware, mesh: str = "auto", remat: str = "auto") -> Cost:
     """The fastest choice that fits, or the smallest if none does. "auto" leaves a choice open."""
     if mesh == "auto":
         layouts = [
@@ -107,9 +106,9 @@ def best_cost(
 
 
 def _weights(work: Workload, layout: Layout) -> float:
-    frozen: list[object] = [dit_shapes(work.dit, work.dtype)]
+    frozen: list[object] = [outline(DiT, work.dit, work.dtype)]
     if work.adapter is not None and work.trained is None:
-        frozen.append(adapter_shapes(work.adapter, work.dit, work.dtype))
+        frozen.append(outline(Adapter, work.adapter, work.dit, work.dtype))
     return bytes_a_device(frozen, layout) + TRAINED_COPIES * bytes_a_device(work.trained, layout)
 
 
@@ -120,7 +119,7 @@ def _stream(work: Workload, layout: Layout) -> float:
 
 
 def _block_bytes(work: Workload) -> float:
-    return bytes_a_device(dit_shapes(work.dit, work.dtype).blocks, Layout()) / work.dit.layers
+    return bytes_a_device(outline(DiT, work.dit, work.dtype).blocks, Layout()) / work.dit.layers
 
 
 def _head_groups(work: Workload, layout: Layout) -> tuple[int, int]:

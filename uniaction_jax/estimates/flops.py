@@ -1,16 +1,17 @@
 """Parameters and arithmetic, counted from the modules' own shapes."""
 
-import functools
 from typing import NamedTuple
 
 import jax
+import numpy as np
 from flax import nnx
-from jax.typing import DTypeLike
 
 from uniaction_jax.model.adapter import Adapter, AdapterConfig
 from uniaction_jax.model.config import DiTConfig
 from uniaction_jax.model.dit import DiT
-from uniaction_jax.model.layers import Linear
+from uniaction_jax.model.layers import Linear, outline
+
+FLOAT32 = np.dtype(np.float32)
 
 
 class Flops(NamedTuple):
@@ -27,23 +28,13 @@ class Flops(NamedTuple):
         return 2 * self.projections + 3 * self.attention
 
 
-@functools.cache
-def dit_shapes(config: DiTConfig, dtype: DTypeLike) -> DiT:
-    return jax.eval_shape(lambda: DiT(config, dtype, nnx.Rngs(0)))
-
-
-@functools.cache
-def adapter_shapes(config: AdapterConfig, dit: DiTConfig, dtype: DTypeLike) -> Adapter:
-    return jax.eval_shape(lambda: Adapter(config, dit, dtype, nnx.Rngs(0)))
-
-
 def parameter_count(module: object) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(module))
 
 
 def video_flops(config: DiTConfig, tokens: int) -> Flops:
     """One pass with no action, counting the text at its padded length as other ports run it."""
-    blocks = dit_shapes(config, "float32").blocks
+    blocks = outline(DiT, config, FLOAT32).blocks
     text = _weights(blocks.cross_attn.k, blocks.cross_attn.v)
     return Flops(
         2 * tokens * (_weights(blocks) - text) + 2 * config.text_length * text,
@@ -53,8 +44,8 @@ def video_flops(config: DiTConfig, tokens: int) -> Flops:
 
 def action_flops(config: DiTConfig, adapter: AdapterConfig, tokens: int, elements: int) -> Flops:
     """What an action of this many elements adds to a pass."""
-    blocks = dit_shapes(config, "float32").blocks
-    lora = parameter_count(adapter_shapes(adapter, config, "float32").lora)
+    blocks = outline(DiT, config, FLOAT32).blocks
+    lora = parameter_count(outline(Adapter, adapter, config, FLOAT32).lora)
     return Flops(
         2 * elements * (_weights(blocks.self_attn, blocks.ffn) + lora),
         _attention(config, elements, 2 * tokens + elements),

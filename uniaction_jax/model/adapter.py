@@ -27,6 +27,7 @@ class AdapterConfig:
     families: tuple[Family, ...]
     lora: LoraConfig
     log_reference: float  # ln N_ref: each family weighs as much as N_ref elements
+    distilled: bool = False  # guidance is in the weights, so a step is one pass
 
 
 class ActionTokens(NamedTuple):

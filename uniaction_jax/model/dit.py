@@ -27,7 +27,7 @@ from uniaction_jax.model.first_frame import FirstFrame
 from uniaction_jax.model.layers import Linear, Mlp, layer_norm, stack
 from uniaction_jax.model.lora import with_lora
 from uniaction_jax.model.text import Text, padding_bias
-from uniaction_jax.parallel import pad_tokens, parameter, shard
+from uniaction_jax.parallel import pad_tokens, parameter, rearrange_batch, shard
 
 # What the backward pass keeps of each block, from the fastest to the smallest.
 REMAT: dict[str, Callable[..., Callable]] = {
@@ -109,7 +109,7 @@ class DiT(nnx.Module):
     ) -> tuple[Stream, Timing]:
         """The video stream, and the head's timing."""
         x = first_frame.model_input(latents, self.config)
-        x = rearrange(x, "b f (h p) (w q) c -> b (f h w) (c p q)", p=PATCH, q=PATCH)
+        x = rearrange_batch(x, "b f (h p) (w q) c -> b (f h w) (c p q)", p=PATCH, q=PATCH)
         x = self.patch_embedding(shard(pad_tokens(x), "batch", "token"))
         positions = shard(pad_tokens(rope.grid_positions(clip.grid)[None]), None, "token")
         clean = positions[..., :1] == 0 if self.config.pins_first_frame else None
@@ -146,7 +146,7 @@ class DiT(nnx.Module):
         x = shard(x, "batch")[:, : clip.tokens]
         _, rows, columns = clip.grid
         pattern = "b (f h w) (p q c) -> b f (h p) (w q) c"
-        return rearrange(x, pattern, h=rows, w=columns, p=PATCH, q=PATCH)
+        return rearrange_batch(x, pattern, h=rows, w=columns, p=PATCH, q=PATCH)
 
     def _time(self, timestep: Float[Array, "b"]) -> tuple[Float[Array, "b 1 d"], Array]:
         """A timestep's offsets to the head's modulation, and to the blocks'."""

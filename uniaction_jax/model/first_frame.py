@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from uniaction_jax.model.config import Clip, DiTConfig
+from uniaction_jax.parallel import shard
 
 
 class FirstFrame(NamedTuple):
@@ -33,7 +34,7 @@ class FirstFrame(NamedTuple):
             return self.pin(x, config)
         mask_channels = config.in_channels - 2 * config.out_channels
         is_first = (jnp.arange(x.shape[1]) == 0)[:, None, None, None]
-        mask = jnp.zeros_like(x[..., :1]).repeat(mask_channels, axis=-1) + is_first
+        mask = shard(jnp.zeros((*x.shape[:-1], mask_channels), x.dtype), "batch") + is_first
         return jnp.concatenate([x, mask, self.latents.astype(x.dtype)], axis=-1)
 
     @staticmethod

@@ -1,7 +1,8 @@
 """Projections and norms. Weights keep PyTorch's (out, in) order, so loading transposes nothing."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import jax
 import jax.numpy as jnp
@@ -60,10 +61,13 @@ class Linear(nnx.Module):
 
     def __call__(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
         x = x.astype(self.dtype)
-        y = project(x, self.weight[...])
+        y = self.product(x)
         if self.bias is not None:
             y += self.bias[...]
         return y if self.lora is None else y + self.lora(x)
+
+    def product(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
+        return project(x, self.weight[...])
 
 
 class Mlp(nnx.Module):
@@ -115,6 +119,12 @@ class LayerNorm(nnx.Module):
 
     def __call__(self, x: Float[Array, "... d"]) -> Float[Array, "... d"]:
         return layer_norm(x, self.eps) * self.weight[...] + self.bias[...]
+
+
+@functools.cache
+def outline[M](build: Callable[..., M], *arguments: Hashable) -> M:
+    """The module `build(*arguments, rngs)` as shapes and dtypes, which take no memory."""
+    return jax.eval_shape(lambda: build(*arguments, nnx.Rngs(0)))
 
 
 def stack[M: nnx.Module](count: int, build: Callable[[nnx.Rngs], M], rngs: nnx.Rngs) -> M:

@@ -10,7 +10,6 @@ Axes: b batch, n video tokens, e action elements, t text tokens, h heads, d head
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +17,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from kernels_pallas import attention
-from uniaction_jax.parallel.rules import RULES, shard_count, spec
+from uniaction_jax.parallel.rules import RULES, on_shards, shard_count, spec
 
 (AXIS,) = RULES["token"]
 # A device's heads go in up to this many chunks, so that one travels while another computes.
@@ -104,7 +103,7 @@ def joint_attention(
         return jax.tree.map(lambda *pieces: jnp.concatenate(pieces, axis=2), *parts)
 
     tokens = spec("batch", "token")
-    return _per_device(in_chunks, tokens, tokens, spec("batch"))(video, action, bias)
+    return on_shards(in_chunks, (tokens, tokens, spec("batch")), tokens)(video, action, bias)
 
 
 def text_attention(
@@ -120,13 +119,5 @@ def text_attention(
     def attend(q: Array, keys: tuple[Array, Array, Array]) -> Array:
         return attention(q, None, None, *keys, backend=backend)
 
-    return _per_device(attend, spec("batch", "token"), spec("batch"))(q, (k, v, bias))
-
-
-def _per_device[F: Callable[..., Any]](function: F, *in_specs: jax.P) -> F:
-    """Run `function` on each device's shards. Its results are token streams."""
-    if jax.sharding.get_abstract_mesh().empty:
-        return function
-    return jax.shard_map(
-        function, in_specs=in_specs, out_specs=spec("batch", "token"), check_vma=False
-    )
+    tokens = spec("batch", "token")
+    return on_shards(attend, (tokens, spec("batch")), tokens)(q, (k, v, bias))

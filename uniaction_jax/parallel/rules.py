@@ -3,11 +3,13 @@
 The helpers read the mesh that `jax.set_mesh` made current. With none, they do nothing.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
+import einops
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,9 +25,15 @@ RULES: dict[str, tuple[str, ...]] = {
 }
 
 
-def spec(*axes: str | None) -> PartitionSpec:
+def spec(*axes: str | None, mesh: Mesh | AbstractMesh | None = None) -> PartitionSpec:
     """The mesh axes of an array whose leading axes have these logical names."""
-    return PartitionSpec(*(axis and RULES[axis] for axis in axes))
+    mesh = jax.sharding.get_abstract_mesh() if mesh is None else mesh
+    return PartitionSpec(*(_mesh_axes(axis, mesh) or None for axis in axes))
+
+
+def _mesh_axes(axis: str | None, mesh: Mesh | AbstractMesh) -> tuple[str, ...]:
+    """Axes of size 1 are left out: they cut nothing, but would forbid some reshapes."""
+    return tuple(name for name in RULES[axis] if mesh.shape.get(name, 1) > 1) if axis else ()
 
 
 def shard_count(axis: str) -> int:
@@ -46,6 +54,19 @@ def replicated[T](tree: T) -> T:
     return shard(tree)
 
 
+def on_shards[F: Callable[..., Any]](function: F, in_specs: Any, out_specs: Any) -> F:
+    """`function`, run by each device on its own shards."""
+    if jax.sharding.get_abstract_mesh().empty:
+        return function
+    return jax.shard_map(function, in_specs=in_specs, out_specs=out_specs, check_vma=False)
+
+
+def rearrange_batch(x: Shaped[Array, "b ..."], pattern: str, **sizes: int) -> Array:
+    """einops for a sharded batch. Explicit sharding alone cannot split two axes at once."""
+    reorder = functools.partial(einops.rearrange, pattern=pattern, **sizes)
+    return on_shards(reorder, spec("batch"), spec("batch"))(shard(x, "batch"))
+
+
 def pad_tokens(x: Shaped[Array, "b n ..."], fill: float = 0) -> Shaped[Array, "b padded ..."]:
     """Pad the tokens until they divide among the devices."""
     padding = [(0, 0)] * x.ndim
@@ -55,7 +76,7 @@ def pad_tokens(x: Shaped[Array, "b n ..."], fill: float = 0) -> Shaped[Array, "b
 
 def put[T](tree: T, mesh: Mesh, *axes: str | None) -> T:
     """Place host arrays, which are the same on every host, on the mesh."""
-    sharding = NamedSharding(mesh, spec(*axes))
+    sharding = NamedSharding(mesh, spec(*axes, mesh=mesh))
 
     def place(leaf: Any) -> Array:
         array = np.asarray(leaf)
@@ -109,7 +130,7 @@ def initialise[T](build: Callable[[], T], mesh: Mesh) -> T:
 
 def _even_cut(axis: str | None, length: int, mesh: Mesh | AbstractMesh) -> tuple[str, ...] | None:
     """As many of the axis's mesh axes as divide its length: 5,120 rows do not split three ways."""
-    names = RULES[axis] if axis else ()
+    names = _mesh_axes(axis, mesh)
     choices = (
         subset for n in range(len(names), -1, -1) for subset in itertools.combinations(names, n)
     )

@@ -7,7 +7,7 @@ Axes: v videos, b slots, f latent frames, h rows, w columns, c channels.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -22,6 +22,7 @@ from uniaction_jax.model.dit import Context, DiT, Program
 from uniaction_jax.model.first_frame import FirstFrame
 from uniaction_jax.model.text import batch_text
 from uniaction_jax.parallel import put, replicated, shard, shard_count
+from uniaction_jax.sampling.reuse import Reuse
 from uniaction_jax.sampling.solvers import Solver
 
 prepare = jax.jit(DiT.prepare, static_argnames="clip")
@@ -65,12 +66,22 @@ class Sampler:
             self.slots = shard_count("batch")
             self.rounds = [self._round(batch) for batch in itertools.batched(work, self.slots)]
 
-    def step(
-        self, latents: Float[Array, "v f h w c"], solver: Solver, index: int
+    def run(
+        self,
+        latents: Float[Array, "v f h w c"],
+        solver: Solver,
+        steps: Iterable[int],
+        reuse: float = 0.0,
     ) -> Float[Array, "v f h w c"]:
+        """Take these steps of the solver. `reuse` above 0 skips the model on some of them."""
+        velocity = Reuse(self.velocity, reuse, len(latents)) if reuse else self.velocity
         with jax.set_mesh(self.mesh):
-            velocity = self.velocity(latents, solver.timesteps[index])
-            return self.first_frame.pin(solver.step(index, latents, velocity), self.dit.config)
+            for index in steps:
+                moved = solver.step(index, latents, velocity(latents, solver.timesteps[index]))
+                # Waiting for the step before keeps a progress bar honest and the devices busy.
+                latents.block_until_ready()
+                latents = self.first_frame.pin(moved, self.dit.config)
+        return latents
 
     def velocity(
         self, latents: Float[Array, "v f h w c"], timestep: float
@@ -80,7 +91,9 @@ class Sampler:
         for videos, coefficients, first_frame, context in self.rounds:
             adapter = self.adapter if context.action else None
             x = _to_slots(latents, videos)
-            velocities = dit_pass(self.dit, x, timesteps, first_frame, context, adapter, self.program)
+            velocities = dit_pass(
+                self.dit, x, timesteps, first_frame, context, adapter, self.program
+            )
             total = _add_to_videos(total, velocities, coefficients, videos)
         return total
 

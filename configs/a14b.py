@@ -1,0 +1,55 @@
+"""The official recipe, for Wan2.2-I2V-A14B. The other presets are changes to it."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.stages = "1,2"  # in order, from: backbone, 1, 2, distil
+    config.height, config.width, config.num_frames = 480, 832, 81
+    config.shift = 5.0
+    config.lora = {"rank": 128, "alpha": 128.0}
+    config.reference_count = 784.0
+    config.new_families = []  # each as {"name": ..., "identities": [...]}
+    config.only_families = []  # stage 2 of an expert sees only these; empty is all
+    config.distilled_guidance = 2.0  # the action guidance that `distil` folds in
+    config.quantize = ""  # "fp8", "int8" or "auto" narrows the frozen products
+
+    config.backbone = _stage(seed=0, prompt_dropout=0.1)
+    config.stage1 = _stage(seed=1, prompt_dropout=0.1)
+    config.stage2 = _stage(seed=101, prompt_dropout=0.0)
+    config.distil = _stage(seed=201, prompt_dropout=0.0)
+
+    # These do not change what is learned, so they may differ when a run resumes.
+    config.run = {
+        "micro_batch": 1,  # clips that a device holds at once
+        "remat": "auto",  # or none, attention, full
+        "save_every": 100,
+        "evaluate_every": 250,  # held-out loss; 0 is never
+        "held_out_batches": 4,
+        "sample_every": 500,  # videos with overlays; 0 is never
+        "sample_steps": 20,
+    }
+    return config
+
+
+def _stage(seed: int, prompt_dropout: float) -> dict[str, Any]:
+    return {
+        "updates": 2500,
+        "batch_size": 16,
+        "seed": seed,
+        "prompt_dropout": prompt_dropout,
+        "optimiser": {
+            "name": "adamw",  # or muon, which leaves all but matrices to AdamW
+            "learning_rate": 7.5e-5,
+            "warmup_updates": 100,
+            "decay_fraction": 0.0,  # the rate falls linearly to 0 over this last part of the stage
+            "b1": 0.9,
+            "b2": 0.999,
+            "eps": 1e-8,
+            "weight_decay": 0.01,
+            "clip_norm": 1.0,
+        },
+    }

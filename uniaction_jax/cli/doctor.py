@@ -1,0 +1,37 @@
+"""`uniaction doctor`"""
+
+from uniaction_jax.cli.model_flags import HostFlags
+
+
+def doctor(*, attention: str = "auto", hosts: HostFlags = HostFlags()) -> None:
+    """Show the devices and the chosen attention kernel, and test it.
+
+    Parameters
+    ----------
+    attention
+        The back end to test, in place of the one that would be chosen.
+    """
+    hosts.start()
+    import importlib.metadata
+
+    import jax
+
+    import kernels_pallas
+    from uniaction_jax import runtime
+
+    for package in ("uniaction-jax", "jax", "jaxlib", "flax"):
+        print(package, importlib.metadata.version(package))
+    device, dtype = jax.local_devices()[0], runtime.resolve_dtype(None)
+    limit = (device.memory_stats() or {}).get("bytes_limit")
+    memory = f", {limit / 1e9:.1f} GB usable each" if limit else ""
+    print(f"devices: {jax.device_count()} x {device.device_kind}{memory}")
+    print(f"hosts: {jax.process_count()}")
+    print(f"default dtype: {dtype}")
+    print(f"compile cache: {jax.config.jax_compilation_cache_dir}")
+    backend = kernels_pallas.choose_backend(attention, dtype)
+    print(f"attention: {backend}")
+    result = kernels_pallas.self_test(backend)
+    if result.failure:
+        raise ValueError(f"The {backend} back end failed its self-test: {result.failure}")
+    errors = ", ".join(f"{name} {error:.1e}" for name, error in result.errors.items())
+    print(f"self-test: passed (relative errors: {errors})")

@@ -1,0 +1,94 @@
+"""`uniaction generate` and `uniaction decode`"""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from uniaction_jax.cli.action_flags import ActionFlags
+from uniaction_jax.cli.model_flags import HostFlags, ModelFlags
+from uniaction_jax.settings import Settings
+
+
+def generate(
+    *,
+    model: ModelFlags,
+    image: Path | None = None,
+    prompt: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    output: Path | None = None,
+    overlay: bool = False,
+    overwrite: bool = False,
+    requests: Path | None = None,
+    shard: str | None = None,
+    like: Path | None = None,
+    action: ActionFlags = ActionFlags(),
+    settings: Annotated[Settings, Parameter(name="*", group="Sampling")] = Settings(),
+    hosts: HostFlags = HostFlags(),
+) -> None:
+    """Make a video from an image, a prompt and an action.
+
+    Parameters
+    ----------
+    image
+        The first frame.
+    prompt
+        What the video shows.
+    output
+        The .mp4 to write. With --requests, the folder that the rows' outputs go in.
+    overlay
+        Also write NAME-overlay.mp4, with the action drawn on it.
+    overwrite
+        Replace outputs that exist.
+    requests
+        A CSV or JSON Lines list of videos. Its columns are named as these flags, which fill in
+        what a row leaves blank. A rerun skips the rows that are finished.
+    shard
+        I/N: take every Nth row from row I, counted from 0, as one task of a Slurm array.
+    like
+        Take the prompt, action and sampling settings from this video's record.
+    """
+    hosts.start()
+    from uniaction_jax.cli.request_list import read_requests
+    from uniaction_jax.parallel.hosts import is_writer
+    from uniaction_jax.pipeline import Request, recording
+    from uniaction_jax.pipeline.many import generate_all
+
+    condition = action.build()
+    if like is not None:
+        if requests or condition or prompt is not None or settings != Settings():
+            raise ValueError("--like sets the prompt, action and settings. Leave their flags out.")
+        prompt, condition, settings = recording.read_request(like)
+    if requests is not None:
+        given = {"image": image, "prompt": prompt, "condition": condition, "overlay": overlay}
+        rows = read_requests(requests, output, given | dataclasses.asdict(settings), shard)
+        written = generate_all(model.open(), rows, overwrite=overwrite)
+        report = [f"{len(written)} written, {len(rows) - len(written)} finished before."]
+    elif image is None or prompt is None or output is None or shard is not None:
+        raise ValueError(
+            "Give --image, --prompt and --output for one video, or --requests (and perhaps "
+            "--shard) for a list."
+        )
+    else:
+        request = Request(image, prompt, condition, settings, output, overlay)
+        model.open().save(request, overwrite=overwrite)
+        report = list(map(str, request.paths))
+    if is_writer():
+        print(*report, sep="\n")
+
+
+def decode(latents: Path, /, *, model: ModelFlags, output: Path, overwrite: bool = False) -> None:
+    """Finish a video from the latents that a failed `generate` kept.
+
+    Parameters
+    ----------
+    latents
+        The .npz file that the error message named.
+    output
+        The .mp4 to write.
+    overwrite
+        Replace the output if it exists.
+    """
+    HostFlags().start()
+    model.open().decode(latents, output, overwrite=overwrite)
+    print(output)

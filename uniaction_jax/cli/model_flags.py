@@ -1,0 +1,82 @@
+"""The flags that open a model and join a cluster, shared by the commands that need them."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+from cyclopts import Parameter
+
+if TYPE_CHECKING:
+    from uniaction_jax.pipeline import UniActionPipeline
+
+
+@Parameter(name="*", group="Hosts")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HostFlags:
+    """
+    Parameters
+    ----------
+    distributed
+        Join the other hosts of a Slurm or Cloud TPU job.
+    coordinator
+        HOST:PORT of process 0, to join hosts without Slurm or Cloud TPU.
+    num_processes
+        How many processes join the coordinator.
+    process_id
+        This process's number, from 0.
+    """
+
+    distributed: bool = False
+    coordinator: str | None = None
+    num_processes: int | None = None
+    process_id: int | None = None
+
+    def start(self) -> None:
+        """Set JAX up, before anything uses a device."""
+        from uniaction_jax import runtime
+        from uniaction_jax.parallel.hosts import join_cluster
+
+        runtime.claim_gpu_memory()
+        runtime.cache_compilations()
+        join_cluster(self.distributed, self.coordinator, self.num_processes, self.process_id)
+
+
+@Parameter(name="*", group="Model")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelFlags:
+    """
+    Parameters
+    ----------
+    base_model
+        The Wan backbone: a folder, a Hub id, or `toy` for the bundled model.
+    checkpoint_dir
+        The UniAction checkpoint: a folder or a Hub id. With none, plain Wan runs.
+    dtype
+        `bfloat16` (the default on accelerators) or `float32` (on CPUs).
+    mesh
+        `auto`, or sizes as in `data=2,sequence=4`.
+    attention
+        `auto`, `xla`, `pallas_tpu`, `pallas_gpu`, ... A back end that is named is never swapped.
+    lora
+        FILE or FILE:STRENGTH: a Wan LoRA to merge. Repeat it for several.
+    quantize
+        Eight-bit products: `auto`, `fp8` or `int8`. This changes the result.
+    fast
+        Turn on both `--quantize auto` and step reuse. This changes the result.
+    """
+
+    base_model: str
+    checkpoint_dir: str | None = None
+    dtype: str | None = None
+    mesh: str = "auto"
+    attention: str = "auto"
+    lora: tuple[str, ...] = ()
+    quantize: str | None = None
+    fast: bool = False
+
+    def open(self) -> "UniActionPipeline":
+        from uniaction_jax.checkpoints import split_strength
+        from uniaction_jax.pipeline import UniActionPipeline
+
+        arguments = dataclasses.asdict(self)
+        loras = dict(map(split_strength, arguments.pop("lora")))
+        return UniActionPipeline.from_pretrained(**arguments, loras=loras)

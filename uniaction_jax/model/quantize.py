@@ -1,0 +1,96 @@
+"""Eight-bit products for the blocks' frozen weights. They change the result, so they are opt-in.
+
+A weight has a scale for each output, and an activation one for each token, found as it passes.
+"""
+
+import re
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Shaped
+
+from uniaction_jax.model.dit import DiT
+from uniaction_jax.model.layers import Linear
+from uniaction_jax.parallel import replicated
+
+FORMATS = {"fp8": jnp.dtype(jnp.float8_e4m3fn), "int8": jnp.dtype(jnp.int8)}
+
+
+def choose_format(requested: str | None) -> str | None:
+    """For "auto": fp8 where the hardware has it, else int8, but on a CPU neither pays."""
+    if requested is None or requested in FORMATS:
+        return requested
+    if requested != "auto":
+        raise ValueError(f"Unknown quantisation {requested!r}. Use auto, {' or '.join(FORMATS)}.")
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        return None
+    if device.platform == "gpu":
+        return "fp8" if float(device.compute_capability) >= 8.9 else "int8"
+    return "int8" if re.match(r"TPU v[2-6]", device.device_kind) else "fp8"
+
+
+def _narrow(
+    x: Float[Array, "... i"], dtype: DTypeLike
+) -> tuple[Shaped[Array, "... i"], Float[Array, "... 1"]]:
+    """Each row in eight bits, and the scale that restores it."""
+    integer = jnp.issubdtype(dtype, jnp.integer)
+    largest = float((jnp.iinfo if integer else jnp.finfo)(dtype).max)
+    x = x.astype(jnp.float32)
+    scale = jnp.abs(x).max(axis=-1, keepdims=True).clip(1e-30) / largest
+    return (jnp.round(x / scale) if integer else x / scale).astype(dtype), scale
+
+
+def _narrow_product(
+    x: Float[Array, "... i"], weight: Shaped[Array, "o i"]
+) -> Float[Array, "... o"]:
+    narrow, scale = _narrow(x, weight.dtype)
+    sums = jnp.int32 if weight.dtype == jnp.int8 else x.dtype
+    return jnp.einsum("...i,oi->...o", narrow, weight, preferred_element_type=sums) * scale
+
+
+@jax.custom_vjp
+def _product(
+    x: Float[Array, "... i"], weight: Shaped[Array, "o i"], scale: Float[Array, "o"]
+) -> Float[Array, "... o"]:
+    return (_narrow_product(x, replicated(weight)) * replicated(scale)).astype(x.dtype)
+
+
+def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, None, None]:
+    """Gradients pass through the rounding, by an eight-bit product of their own."""
+    weight, scale = replicated(saved)
+    scaled = (gradient * scale).astype(gradient.dtype)
+    return _narrow_product(scaled, weight.T).astype(gradient.dtype), None, None
+
+
+_product.defvjp(lambda x, *weights: (_product(x, *weights), weights), _backward)
+
+
+class QuantizedLinear(Linear):
+    def __init__(self, exact: Linear, dtype: DTypeLike) -> None:
+        weight, scale = jax.lax.map(lambda layer: _narrow(layer, dtype), exact.weight[...])
+        self.weight = exact.weight.replace(weight)
+        self.scale = nnx.Param(scale[..., 0], axes=("weight",))
+        self.bias, self.lora = exact.bias, nnx.data(exact.lora)
+        self.compute_dtype = exact.dtype
+
+    @property
+    def dtype(self) -> DTypeLike:
+        return self.compute_dtype
+
+    def product(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
+        return _product(x, self.weight[...], self.scale[...])
+
+
+_quantize_linear = jax.jit(QuantizedLinear, static_argnames="dtype")
+
+
+def quantize(dit: DiT, format: str | None) -> DiT:
+    """Narrow the blocks' projections in place, one at a time, so that no weight is held twice."""
+    if format is not None:
+        for part in (dit.blocks.self_attn, dit.blocks.cross_attn, dit.blocks.ffn):
+            for name in [name for name, child in vars(part).items() if type(child) is Linear]:
+                setattr(part, name, _quantize_linear(getattr(part, name), FORMATS[format]))
+    return dit

@@ -1,0 +1,100 @@
+"""The flow-matching loss, for every stage.
+
+Axes: b batch, f latent frames, h rows, w columns, c channels.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from uniaction_jax.actions import Elements
+from uniaction_jax.model.adapter import Adapter
+from uniaction_jax.model.dit import DiT, Program
+from uniaction_jax.model.first_frame import FirstFrame
+from uniaction_jax.model.lora import with_lora
+from uniaction_jax.model.text import Text
+from uniaction_jax.sampling import TIMESTEPS, shifted_sigmas
+
+type Latents = Float[Array, "b f h w c"]
+
+
+class Networks(NamedTuple):
+    """A stage differentiates one of these fields and freezes the others."""
+
+    dit: DiT
+    stage1: nnx.Dict | None = None  # not yet merged
+    adapter: Adapter | None = None
+
+
+class Examples(NamedTuple):
+    latents: Latents
+    first_frame: FirstFrame
+    text: Text
+    elements: Elements | None
+
+
+class Draw(NamedTuple):
+    """The randomness of each example."""
+
+    sigma: Float[Array, "b"]
+    weight: Float[Array, "b"]
+    noise: Latents
+
+
+def training_schedule(shift: float) -> tuple[Float[np.ndarray, "1000"], Float[np.ndarray, "1000"]]:
+    """The noise levels that training draws from, and their weights, which favour the middle."""
+    sigmas = shifted_sigmas(TIMESTEPS, shift)[:-1]
+    bell = np.exp(-2 * (sigmas.astype(np.float64) - 0.5) ** 2)
+    weights = bell - bell.min()
+    return sigmas, (weights / weights.mean()).astype(np.float32)
+
+
+def draw(key: PRNGKeyArray, rows: Int[Array, "b"], shape: tuple[int, ...], shift: float) -> Draw:
+    """A function of the key and each example's row in the global batch, never of its device."""
+    sigmas, weights = map(jnp.asarray, training_schedule(shift))
+
+    def one(row: Array) -> Draw:
+        level, noise = jax.random.split(jax.random.fold_in(key, row))
+        chosen = jax.nn.one_hot(jax.random.randint(level, (), 0, TIMESTEPS), TIMESTEPS)
+        return Draw(
+            (chosen * sigmas).sum(), (chosen * weights).sum(), jax.random.normal(noise, shape)
+        )
+
+    return jax.vmap(one)(rows)
+
+
+def predict(networks: Networks, examples: Examples, drawn: Draw, program: Program) -> Latents:
+    """The model's velocity on the noised examples."""
+    dit, stage1, adapter = networks
+    if stage1 is not None:
+        dit = with_lora(dit, stage1, prefix="blocks.")
+    sigma = drawn.sigma[:, None, None, None, None]
+    noisy = (1 - sigma) * examples.latents + sigma * drawn.noise
+    context = dit.prepare(examples.text, examples.elements, adapter, program.clip)
+    return dit(noisy, drawn.sigma * TIMESTEPS, examples.first_frame, context, adapter, program)
+
+
+def flow_loss(
+    networks: Networks,
+    examples: Examples,
+    drawn: Draw,
+    program: Program,
+    target: Latents | None = None,
+) -> Float[Array, "b"]:
+    """Each example's weighted squared error, by default against noise minus latents."""
+    target = drawn.noise - examples.latents if target is None else target
+    error = predict(networks, examples, drawn, program) - target
+    return drawn.weight * (FirstFrame.generated(error, networks.dit.config) ** 2).mean((1, 2, 3, 4))
+
+
+def guided_velocity(
+    networks: Networks, examples: Examples, drawn: Draw, program: Program, scale: float
+) -> Latents:
+    """What separate guidance samples with: the target of distillation."""
+    acted = predict(networks, examples, drawn, program)
+    free = predict(networks, examples._replace(elements=None), drawn, program)
+    return free + scale * (acted - free)

@@ -10,6 +10,7 @@ from uniaction_jax.actions.conditions import (
     force,
     hand_pose,
     load_condition,
+    panda,
     pose,
     save_condition,
 )
@@ -104,3 +105,24 @@ def test_csv_refuses_what_it_cannot_hold_and_leaves_nothing(tmp_path):
     with pytest.raises(ValueError, match="only poses"):
         save_condition(tmp_path / "a.csv", EVERYTHING)
     assert not list(tmp_path.iterdir())
+
+
+def test_files_may_hold_points_in_space_or_camera_poses(tmp_path):
+    lens = [[100, 0, 40], [0, 100, 24], [0, 0, 1]]
+    np.savez(tmp_path / "a.npz", task="dot", xyz=[[[0.2, 0, 2]], [[0, 0.2, 2]]], intrinsics=lens)
+    assert_same(
+        load_condition(tmp_path / "a.npz"), pose("dot", [[[50, 24]], [[40, 34]]], pixels=True)
+    )
+    forward = np.tile(np.eye(4), (5, 1, 1))
+    forward[:, 2, 3] = np.arange(5)
+    np.savez(tmp_path / "b.npz", task="camera", camera_to_world=forward)
+    assert_same(load_condition(tmp_path / "b.npz"), camera("W:4"))
+
+
+def test_files_may_hold_a_pandas_joint_angles(tmp_path):
+    view = np.eye(4)
+    view[2, 3] = 2
+    arm = {"joint_positions": np.full((2, 7), 0.3), "gripper_position": [0, 1]}
+    calibration = {"intrinsics": np.diag([100, 100, 1]), "world2cam": view}
+    np.savez(tmp_path / "a.npz", task="robot", **arm, **calibration)
+    assert_same(load_condition(tmp_path / "a.npz"), panda(*arm.values(), **calibration))

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from uniaction_jax.actions import builders
+from uniaction_jax.actions.camera_paths import camera_path
 from uniaction_jax.actions.condition import Condition
 from uniaction_jax.actions.families import CAMERA, FORCE, HAND, ROBOT
+from uniaction_jax.actions.kinematics import panda
+from uniaction_jax.actions.projection import pose_3d
 from uniaction_jax.actions.tracks import Forces, Keys, Track
 
 VERSION = 1
@@ -54,9 +57,18 @@ def _build(record: Mapping[str, Any]) -> Condition:
         raise ValueError(f"The field 'pixels' is true or false, not {pixels!r}.")
     if task == FORCE.name:
         return builders.force(record["start"], record["end"], record.get("frame", 0), pixels=pixels)
+    visible, fps = record.get("visible"), record.get("fps")
+    if "camera_to_world" in record:
+        return camera_path(np.asarray(record["camera_to_world"], float), fps=fps)
     if task == CAMERA.name:
         return builders.camera(record["key"])
-    uv, visible, fps = record["uv"], record.get("visible"), record.get("fps")
+    if "joint_positions" in record:
+        arm = record["joint_positions"], record["gripper_position"]
+        return panda(*arm, record["intrinsics"], record["world2cam"], fps=fps)
+    if "xyz" in record:
+        calibration = record["intrinsics"], record.get("world2cam")
+        return pose_3d(task, record["xyz"], *calibration, visible, fps=fps)
+    uv = record["uv"]
     if task == HAND.name:
         return builders.hand_pose(uv, visible, side=record.get("side"), pixels=pixels, fps=fps)
     if task == ROBOT.name:

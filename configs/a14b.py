@@ -9,10 +9,14 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.stages = "1,2"  # in order, from: backbone, 1, 2, distil
     config.height, config.width, config.num_frames = 480, 832, 81
+    config.fps = 16
+    config.window_stride = 0  # frames between the clips cut from a long video; 0 is end to end
+    config.held_out = 0.0  # the share of episodes kept out of training
+    config.seed = 0  # of fresh weights; each stage has its own for data order and noise
     config.shift = 5.0
     config.lora = {"rank": 128, "alpha": 128.0}
     config.reference_count = 784.0
-    config.new_families = []  # each as {"name": ..., "identities": [...]}
+    config.families = []  # new ones, each as {"name": ..., "identities": [...]}
     config.only_families = []  # stage 2 of an expert sees only these; empty is all
     config.distilled_guidance = 2.0  # the action guidance that `distil` folds in
     config.quantize = ""  # "fp8", "int8" or "auto" narrows the frozen products

@@ -1,5 +1,6 @@
 """A condition as plain records, with the official file's field names: one record an action."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,12 +9,17 @@ import numpy as np
 from uniaction_jax.actions import builders
 from uniaction_jax.actions.camera_paths import camera_path
 from uniaction_jax.actions.condition import Condition
-from uniaction_jax.actions.families import CAMERA, FORCE, HAND, ROBOT
+from uniaction_jax.actions.families import CAMERA, FAMILIES, FORCE, HAND, ROBOT
 from uniaction_jax.actions.kinematics import panda
 from uniaction_jax.actions.projection import pose_3d
 from uniaction_jax.actions.tracks import Forces, Keys, Track
 
 VERSION = 1
+
+_FIELDS = (
+    *("version", "task", "start", "end", "frame", "key", "uv", "visible", "side", "pixels", "fps"),
+    *("xyz", "intrinsics", "world2cam", "camera_to_world", "joint_positions", "gripper_position"),
+)
 
 
 def to_records(condition: Condition) -> list[dict[str, Any]]:
@@ -53,6 +59,14 @@ def from_records(records: Iterable[Mapping[str, Any]], pixels: bool = False) -> 
 
 def _build(record: Mapping[str, Any]) -> Condition:
     task, pixels = str(record["task"]).strip(), record["pixels"]
+    if task.lower() in (family.name for family in FAMILIES):
+        task = task.lower()
+    if unknown := record.keys() - _FIELDS:
+        warnings.warn(
+            f"The {task} action's fields {sorted(unknown)} are ignored. Those that are read: "
+            f"{', '.join(_FIELDS)}.",
+            stacklevel=1,
+        )
     if pixels not in (True, False):
         raise ValueError(f"The field 'pixels' is true or false, not {pixels!r}.")
     if task == FORCE.name:
@@ -89,7 +103,7 @@ def from_json(document: Any, pixels: bool = False) -> Condition:
     """Read what `to_json` gives, a bare list of records, or one record."""
     if not isinstance(document, Mapping):
         return from_records(document, pixels)
-    if document.get("version", VERSION) != VERSION:
+    if document.get("version", VERSION) not in (VERSION, str(VERSION)):
         raise ValueError(
             f"The action has format version {document['version']}, and this release reads "
             f"version {VERSION}. Upgrade uniaction-jax."

@@ -23,7 +23,7 @@ class Defaults:
         stride = backbone.codec_config.stride
         if release is not None:
             info = release.info
-            guidance = Guidance(action=1) if info.adapter.distilled else Guidance()
+            guidance = Guidance.default(info.adapter.distilled)
             clip = Clip(info.num_frames, info.height, info.width, stride)
             return cls(clip, info.fps, Schedule(), guidance, info.adapter.families)
         if backbone.dit_config.pins_first_frame:

@@ -29,6 +29,9 @@ class Networks(NamedTuple):
     stage1: nnx.Dict | None = None  # not yet merged
     adapter: Adapter | None = None
 
+    def adapted_dit(self) -> DiT:
+        return self.dit if self.stage1 is None else with_lora(self.dit, self.stage1, "blocks.")
+
 
 class Examples(NamedTuple):
     latents: Latents
@@ -69,9 +72,7 @@ def draw(key: PRNGKeyArray, rows: Int[Array, "b"], shape: tuple[int, ...], shift
 
 def predict(networks: Networks, examples: Examples, drawn: Draw, program: Program) -> Latents:
     """The model's velocity on the noised examples."""
-    dit, stage1, adapter = networks
-    if stage1 is not None:
-        dit = with_lora(dit, stage1, prefix="blocks.")
+    dit, adapter = networks.adapted_dit(), networks.adapter
     sigma = drawn.sigma[:, None, None, None, None]
     noisy = (1 - sigma) * examples.latents + sigma * drawn.noise
     context = dit.prepare(examples.text, examples.elements, adapter, program.clip)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array
 
 from uniaction_jax.model.layers import Linear, Lora
 
@@ -39,10 +39,11 @@ class OptimiserConfig:
             if not holds:
                 raise ValueError(f"The optimiser needs {rule}.")
 
-    def rate(self, update: Int[Array, ""], updates: int) -> Float[Array, ""]:
+    def rate(self, update: Any, updates: int) -> Any:
+        """`update` counts from 0, and is a number or a traced one."""
         warmup = (update + 1) / max(self.warmup_updates, 1)
         decay = (updates - update) / max(self.decay_fraction * updates, 1)
-        return self.learning_rate * jnp.minimum(warmup, 1) * jnp.minimum(decay, 1)
+        return self.learning_rate * _at_most_one(warmup) * _at_most_one(decay)
 
     def build(self, updates: int) -> optax.GradientTransformation:
         direction = optax.scale_by_adam(self.b1, self.b2, self.eps)
@@ -54,6 +55,10 @@ class OptimiserConfig:
             optax.add_decayed_weights(self.weight_decay, mask=_decays),
             optax.scale_by_learning_rate(lambda update: self.rate(update, updates)),
         )
+
+
+def _at_most_one(x: Any) -> Any:
+    return jnp.minimum(x, 1) if isinstance(x, jax.Array) else min(x, 1)
 
 
 def _decays(tree: Any) -> Any:

@@ -60,10 +60,14 @@ class Recipe:
     height: int
     width: int
     num_frames: int
+    fps: int
+    seed: int
+    window_stride: int
+    held_out: float
     shift: float
     lora: LoraConfig
     reference_count: float
-    new_families: tuple[Family, ...]
+    families: tuple[Family, ...]
     only_families: tuple[str, ...]
     distilled_guidance: float
     quantize: str
@@ -75,6 +79,9 @@ class Recipe:
                 "shift and reference_count must be positive, and distilled_guidance at least 1."
             )
 
+        if not 0 <= self.held_out < 1:
+            raise ValueError(f"held_out is {self.held_out}, but must be from 0 to under 1.")
+
     @classmethod
     def of(cls, config: ConfigDict) -> Self:
         fields = config.to_dict()
@@ -84,7 +91,7 @@ class Recipe:
         built = {
             "stages": {name: StageConfig(**stages[name]) for name in _stages(fields["stages"])},
             "lora": LoraConfig(**fields["lora"]),
-            "new_families": tuple(map(Family.from_json, fields["new_families"])),
+            "families": tuple(map(Family.from_json, fields["families"])),
             "only_families": tuple(fields["only_families"]),
             "run": RunConfig(**fields["run"]),
         }

@@ -1,0 +1,105 @@
+"""`uniaction train`"""
+
+import sys
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from uniaction_jax.cli.model_flags import HostFlags
+
+STOPPED = 143  # the status of a process that SIGTERM ended, so that a scheduler starts it again
+
+
+def train(
+    *,
+    base_model: str,
+    output: str,
+    sources: str | None = None,
+    cache_manifest: str | None = None,
+    checkpoint_dir: str | None = None,
+    config: str | None = None,
+    assignments: Annotated[tuple[str, ...], Parameter(name="--set", show_default=False)] = (),
+    stages: str | None = None,
+    max_updates: int | None = None,
+    batch_size: int | None = None,
+    save_every: int | None = None,
+    height: int | None = None,
+    width: int | None = None,
+    num_frames: int | None = None,
+    resume: bool = False,
+    dtype: str | None = None,
+    mesh: str = "auto",
+    attention: str = "auto",
+    hosts: HostFlags = HostFlags(),
+) -> None:
+    """Train stage 1 and then stage 2, ending in OUTPUT/checkpoint.
+
+    Parameters
+    ----------
+    base_model
+        The Wan backbone: a folder or a Hub id.
+    output
+        The run's folder, on a disk or in a bucket that every host sees.
+    sources
+        A training-sources.json, or a table of video, prompt and condition. It is cached first.
+    cache_manifest
+        A finished cache: the folder from `uniaction cache`, or the official training.json.
+    checkpoint_dir
+        Fine-tune this checkpoint: keep its stage 1 and continue its stage 2.
+    config
+        A preset (a14b, ti2v_5b, toy) or a YAML, JSON or Python file. By default, the backbone's.
+    assignments
+        KEY=VALUE: change the recipe, as in `stage2.optimiser.learning_rate=1e-4`. Repeatable.
+    stages
+        Some of `backbone` (full weights), `1`, `2` and `distil`, as in `1,2`.
+    max_updates
+        Updates in each stage.
+    batch_size
+        Clips in an update, on any number of devices.
+    save_every
+        Updates between saves.
+    height
+        The clips' height.
+    width
+        The clips' width.
+    num_frames
+        The clips' length.
+    resume
+        Go on from wherever OUTPUT is, or start if it is empty.
+    dtype
+        `bfloat16` (the default on accelerators) or `float32` (on CPUs).
+    mesh
+        `auto`, or sizes as in `fsdp=8,sequence=2`.
+    attention
+        `auto`, or a back end's name.
+    """
+    hosts.start()
+    from uniaction_jax.parallel.hosts import is_writer
+    from uniaction_jax.training import run
+    from uniaction_jax.training.loop import Stopped
+    from uniaction_jax.training.recipe import STAGE_NAMES, parse_assignments
+
+    flags = {"stages": stages, "height": height, "width": width, "num_frames": num_frames}
+    flags["run.save_every"] = save_every
+    for stage in STAGE_NAMES:
+        flags |= {f"{stage}.updates": max_updates, f"{stage}.batch_size": batch_size}
+    changes = {key: value for key, value in flags.items() if value is not None}
+    try:
+        checkpoint = run.train(
+            base_model,
+            output,
+            sources=sources,
+            cache_manifest=cache_manifest,
+            checkpoint_dir=checkpoint_dir,
+            config=config,
+            changes=changes | parse_assignments(assignments),
+            resume=resume,
+            dtype=dtype,
+            mesh=mesh,
+            attention=attention,
+        )
+    except Stopped as stopped:
+        print(f"{stopped} Go on with --resume.", file=sys.stderr)
+        sys.exit(STOPPED)
+    if is_writer():
+        print(checkpoint)

@@ -1,0 +1,178 @@
+"""A whole run: check everything, cache the data, then take the stages in turn.
+
+Each stage ends in an ordinary checkpoint, which the next opens as fine-tuning would. So the
+folder alone says where a run is, and one unchanged command resumes it.
+"""
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from etils import epath
+
+import kernels_pallas
+from uniaction_jax import checkpoints, data, runtime
+from uniaction_jax.actions import find_family
+from uniaction_jax.checkpoints import ReleaseInfo
+from uniaction_jax.checkpoints.sources import Source, as_path
+from uniaction_jax.convert import files
+from uniaction_jax.data.files import digest
+from uniaction_jax.model.config import Clip
+from uniaction_jax.model.quantize import choose_format
+from uniaction_jax.parallel import Layout
+from uniaction_jax.parallel.hosts import is_writer, on_any_host
+from uniaction_jax.training.lease import LEASE, Lease
+from uniaction_jax.training.recipe import Recipe, apply_changes, read_config
+from uniaction_jax.training.start import Checkpoint, first_info, info_after, inherited
+from uniaction_jax.training.storage import write_whole
+from uniaction_jax.training.trainer import Trainer, say
+
+RECORD, CACHE, CHECKPOINT = "run.json", "cache", "checkpoint"
+
+
+def train(
+    base_model: Source,
+    output: Source,
+    *,
+    sources: Source | None = None,
+    cache_manifest: Source | None = None,
+    checkpoint_dir: Source | None = None,
+    config: str | None = None,
+    changes: Mapping[str, Any] | None = None,
+    resume: bool = False,
+    dtype: str | None = None,
+    mesh: str = "auto",
+    attention: str = "auto",
+) -> epath.Path:
+    """Train on `sources` or on a finished cache, and return the checkpoint's folder.
+
+    `config` is a preset or a file, and `changes` sets its dotted keys. Every host calls this.
+    """
+    if (sources is None) == (cache_manifest is None):
+        raise ValueError("Give either --sources or --cache-manifest.")
+    runtime.cache_compilations()
+    folder, precision = as_path(output).resolve(), runtime.resolve_dtype(dtype)
+    if mesh != "auto":
+        Layout.parse(mesh).mesh()
+    _check_folder(folder, resume)
+    start = Checkpoint(*checkpoints.open_models(base_model, checkpoint_dir))
+    cache = data.open_cache(cache_manifest, start.backbone) if cache_manifest else None
+    recipe = _recipe(start, cache, config, changes or {})
+    clip = Clip(recipe.num_frames, recipe.height, recipe.width, start.backbone.codec_config.stride)
+    infos = _outcomes(start, recipe)
+    final = infos[list(infos)[-1]]
+    backend = kernels_pallas.choose_backend(attention, precision)
+    identity = recipe.what_is_learned() | _origin(start)
+    _check_same(folder, identity)
+    if obstacles := checkpoints.official_obstacles(final, start.backbone.dit_config):
+        say(f"The official code will not open this run's result: {'; '.join(obstacles)}.")
+
+    with Lease(folder) as lease:
+        if sources is not None:
+            everywhere = Layout(data=jax.device_count()).mesh()
+            cache = data.build_cache(
+                *(sources, folder / CACHE, start.backbone, clip, everywhere, precision),
+                final.adapter.families,
+                fps=recipe.fps,
+                stride=recipe.window_stride or None,
+                overwrite=not (folder / RECORD).exists(),
+            )
+        assert cache is not None
+        cache = _checked(cache, clip, recipe, final)
+        _record(folder, identity | {"dataset": cache.fingerprint})
+        trainer = Trainer(recipe, cache, precision, mesh, backend, lambda: lease.lost)
+        for stage, info in infos.items():
+            result = folder / CHECKPOINT if info is final else folder / stage / CHECKPOINT
+            if on_any_host(not checkpoints.has_release(result)):
+                trainer.train_stage(stage, start, info, folder / stage, result)
+                on_any_host(True)  # no host opens the result before it is written
+            backbone = checkpoints.open_backbone(result) if stage == "backbone" else start.backbone
+            start = Checkpoint(backbone, checkpoints.open_release(result, backbone.dit_config))
+    return folder / CHECKPOINT
+
+
+def _recipe(
+    start: Checkpoint, cache: data.Cache | None, source: str | None, changes: Mapping[str, Any]
+) -> Recipe:
+    """The preset, then what the checkpoint and the cache bring, then what the user asks for."""
+    preset = "ti2v_5b" if start.backbone.dit_config.pins_first_frame else "a14b"
+    config, from_file = read_config(source, preset)
+    brought = {"stages": "2", **inherited(start.release)} if start.release else {}
+    if cache is not None:
+        brought |= {name: getattr(cache.clip, name) for name in ("height", "width", "num_frames")}
+        brought["fps"] = round(cache.fps)
+    for layer in (brought, from_file, changes):
+        apply_changes(config, layer)
+    recipe = Recipe.of(config)
+    choose_format(recipe.quantize or None)
+    return recipe
+
+
+def _outcomes(start: Checkpoint, recipe: Recipe) -> dict[str, ReleaseInfo]:
+    """What the checkpoint will be after each stage."""
+    if "distil" in recipe.stages and "stage2" not in recipe.stages and start.release is None:
+        raise ValueError("Distillation needs a teacher. Give --checkpoint-dir, or run stage 2 too.")
+    infos = itertools.accumulate(
+        recipe.stages,
+        lambda info, stage: info_after(stage, info, recipe),
+        initial=first_info(start, recipe),
+    )
+    return dict(zip(recipe.stages, list(infos)[1:], strict=True))
+
+
+def _checked(cache: data.Cache, clip: Clip, recipe: Recipe, final: ReleaseInfo) -> data.Cache:
+    """The cache with its held-out share, once every stage is known to find samples in it."""
+    if cache.clip != clip:
+        have, want = (f"{c.num_frames} frames of {c.width}x{c.height}" for c in (cache.clip, clip))
+        raise ValueError(f"The cache holds {have}, not {want}. Leave the size out, or cache again.")
+    cache = dataclasses.replace(cache, held_out=recipe.held_out)
+    cache.check_families(final.adapter.families)
+    for name in recipe.only_families:
+        find_family(name, final.adapter.families)
+    acting = cache.ids("train", recipe.only_families or cache.family_names)
+    if recipe.stages.keys() & {"stage2", "distil"} and not len(acting):
+        raise ValueError("No training sample has an action for stage 2 to learn. Add conditions.")
+    return cache
+
+
+def _origin(start: Checkpoint) -> dict[str, str]:
+    """Names for the starting weights that do not depend on where they lie."""
+
+    def sampled(tensors: Mapping[str, Any]) -> str:
+        return digest(*(t.run(0, min(t.size, 64)).tobytes() for _, t in sorted(tensors.items())))
+
+    stages = start.release.stages.values() if start.release else ()
+    return {
+        "base model": sampled(start.backbone.parts["high"].tensors),
+        "starting checkpoint": " ".join(sorted(map(sampled, stages))) or "none",
+    }
+
+
+def _check_folder(folder: epath.Path, resume: bool) -> None:
+    names = {path.name for path in folder.iterdir()} if folder.exists() else set()
+    if RECORD in names and not resume:
+        raise FileExistsError(f"{folder} holds a run. Pass --resume, or choose another folder.")
+    if RECORD not in names and any(n not in (LEASE, CACHE) and n[0] != "." for n in names):
+        raise FileExistsError(f"{folder} holds other files than a run's. Choose an empty folder.")
+
+
+def _check_same(folder: epath.Path, identity: dict[str, Any]) -> None:
+    if not (folder / RECORD).exists():
+        return
+    before, now = files.read_json(folder / RECORD), json.loads(json.dumps(identity))
+    if now["stages"] != before["stages"]:
+        now = {"stages": now["stages"]}
+    changed = [f"  {k}: {before[k]} then, {v} now" for k, v in now.items() if before.get(k, v) != v]
+    if changed:
+        heading = f"Cannot resume {folder}, as these differ. Change them back, or start a new run:"
+        raise ValueError("\n".join([heading, *changed]))
+
+
+def _record(folder: epath.Path, identity: dict[str, Any]) -> None:
+    _check_same(folder, identity)
+    if on_any_host(not (folder / RECORD).exists()) and is_writer():
+        record = {files.VERSION_KEY: files.FORMAT_VERSION, **identity}
+        write_whole(folder / RECORD, json.dumps(record, indent=2).encode())

@@ -1,0 +1,109 @@
+"""The networks that a stage starts from: a checkpoint's where it has them, and else fresh ones."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.sharding import Mesh
+
+from uniaction_jax.actions import FAMILIES, Family
+from uniaction_jax.checkpoints import Backbone, Merge, Release, ReleaseInfo, model_family
+from uniaction_jax.estimates.flops import FLOAT32
+from uniaction_jax.model.adapter import Adapter, AdapterConfig
+from uniaction_jax.model.lora import VIDEO_TARGETS, block_loras
+from uniaction_jax.parallel import initialise
+from uniaction_jax.training.recipe import Recipe
+
+
+class Checkpoint(NamedTuple):
+    backbone: Backbone
+    release: Release | None
+
+    @property
+    def merges(self) -> list[Merge]:
+        return [self.release.stage1] if self.release and self.release.stage1 else []
+
+
+def inherited(release: Release) -> dict[str, object]:
+    """The recipe's values that a checkpoint brings with it."""
+    info = release.info
+    return {
+        **{name: getattr(info, name) for name in ("height", "width", "num_frames", "fps")},
+        "lora.rank": info.adapter.lora.rank,
+        "lora.alpha": float(info.adapter.lora.alpha),
+        "reference_count": math.exp(info.adapter.log_reference),
+    }
+
+
+def info_after(stage: str, info: ReleaseInfo, recipe: Recipe) -> ReleaseInfo:
+    """What the checkpoint is once this stage has run."""
+    if stage == "backbone":
+        return dataclasses.replace(info, stage1=None)  # any stage 1 is merged into the weights
+    if stage == "stage1":
+        return dataclasses.replace(info, stage1=info.stage1 or recipe.lora)
+    if stage == "distil" and info.adapter.distilled:
+        raise ValueError("This checkpoint is distilled already. Start from the one it came from.")
+    adapter = dataclasses.replace(info.adapter, distilled=stage == "distil")
+    return dataclasses.replace(info, adapter=adapter)
+
+
+def first_info(start: Checkpoint, recipe: Recipe) -> ReleaseInfo:
+    """The starting checkpoint under this recipe, with the recipe's new families appended."""
+    adapter, stage1 = AdapterConfig(FAMILIES, recipe.lora, math.log(recipe.reference_count)), None
+    if start.release is not None:
+        kept, stage1 = start.release.info.adapter, start.release.info.stage1
+        if kept.lora != adapter.lora or not math.isclose(kept.log_reference, adapter.log_reference):
+            raise ValueError(
+                "A checkpoint keeps its own LoRA rank, alpha and reference count. Leave them out "
+                "of the recipe, or train from the base model alone."
+            )
+        adapter = kept
+    adapter = dataclasses.replace(adapter, families=_appended(adapter.families, recipe.families))
+    family = model_family(start.backbone.dit_config)
+    size = (recipe.height, recipe.width, recipe.num_frames, recipe.fps)
+    return ReleaseInfo(family, *size, adapter, stage1)
+
+
+def _appended(families: tuple[Family, ...], new: tuple[Family, ...]) -> tuple[Family, ...]:
+    by_name = {family.name: family for family in families}
+    for family in new:
+        if by_name.setdefault(family.name, family) != family:
+            raise ValueError(f"The family {family.name!r} exists with other identities. Rename it.")
+    return tuple(by_name.values())
+
+
+def starting_adapter(start: Checkpoint, config: AdapterConfig, seed: int, mesh: Mesh) -> Adapter:
+    """In float32. The rows of families that the checkpoint lacks are fresh."""
+    dit = start.backbone.dit_config
+
+    def fresh() -> Adapter:
+        return Adapter(config, dit, FLOAT32, nnx.Rngs(seed))
+
+    if start.release is None:
+        return initialise(fresh, mesh)
+
+    def with_new_rows(kept: Adapter) -> Adapter:
+        new = fresh()
+        for name in ("table", "norms"):
+            old, whole = getattr(kept, name), getattr(new, name)
+            setattr(new, name, whole.replace(jnp.concatenate([old[...], whole[len(old[...]) :]])))
+        new.lora = kept.lora
+        return new
+
+    with jax.set_mesh(mesh):
+        return jax.jit(with_new_rows)(start.release.load_adapter(mesh, FLOAT32))
+
+
+def starting_stage1(start: Checkpoint, info: ReleaseInfo, seed: int, mesh: Mesh) -> nnx.Dict | None:
+    """In float32, unmerged."""
+    if (config := info.stage1) is None:
+        return None
+    if start.release is not None and start.release.info.stage1 is not None:
+        return start.release.load_stage1(mesh, FLOAT32)
+    dit = start.backbone.dit_config
+    return initialise(
+        lambda: block_loras(VIDEO_TARGETS, config, dit, FLOAT32, nnx.Rngs(seed)), mesh
+    )

@@ -1,0 +1,136 @@
+"""One stage, from the checkpoint before it to the checkpoint after it."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from etils import epath
+from jax.sharding import Mesh
+
+from uniaction_jax import checkpoints
+from uniaction_jax.checkpoints import ReleaseInfo
+from uniaction_jax.data import Cache
+from uniaction_jax.estimates.cost import best_cost
+from uniaction_jax.estimates.flops import FLOAT32
+from uniaction_jax.estimates.hardware import Hardware
+from uniaction_jax.model.dit import Program
+from uniaction_jax.model.quantize import choose_format, quantize
+from uniaction_jax.parallel.hosts import is_writer
+from uniaction_jax.sampling import Euler
+from uniaction_jax.training.loop import Feed, Loop
+from uniaction_jax.training.loss import Networks
+from uniaction_jax.training.recipe import Recipe
+from uniaction_jax.training.samples import write_samples
+from uniaction_jax.training.stages import TRAINS, StageLoss, workload
+from uniaction_jax.training.start import Checkpoint, starting_adapter, starting_stage1
+from uniaction_jax.training.step import Batching, Stepper
+
+
+def say(message: str) -> None:
+    if is_writer():
+        print(message, file=sys.stderr, flush=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    recipe: Recipe
+    cache: Cache
+    dtype: jnp.dtype
+    mesh: str
+    backend: str
+    evicted: Callable[[], bool]
+
+    def train_stage(
+        self,
+        stage: str,
+        start: Checkpoint,
+        info: ReleaseInfo,
+        folder: epath.Path,
+        result: epath.Path,
+    ) -> None:
+        """Train in `folder`, and save the checkpoint that `info` describes to `result`."""
+        recipe, cache, config = self.recipe, self.cache, self.recipe.stages[stage]
+        trains, hardware = TRAINS[stage], Hardware.present()
+        elements = int(cache.index["elements"].max())
+        dit_config = start.backbone.dit_config
+        work = workload(stage, recipe, dit_config, info.adapter, cache.clip, self.dtype, elements)
+        cost = best_cost(work, hardware, self.mesh, recipe.run.remat)
+        mesh = cost.layout.mesh()
+        say(
+            f"{stage}: {config.updates:,} updates of {config.batch_size} clips "
+            f"on {cost.layout}, remat {cost.remat}"
+        )
+
+        guidance = recipe.distilled_guidance if stage == "distil" else None
+        loss = StageLoss(
+            trains, Program(cache.clip, self.backend, cost.remat), self.dtype, guidance
+        )
+        optimiser = config.optimiser.build(config.updates)
+        stepper = Stepper(loss, optimiser, config.batch_size, config.seed, recipe.shift)
+        batching = Batching(mesh, config.batch_size, recipe.run.micro_batch)
+        only = recipe.only_families if trains == "adapter" else ()
+        feed = Feed(
+            cache, info.adapter.families, config, batching, trains == "adapter", only or None
+        )
+        frozen = self._frozen(stage, start, mesh)
+        codec = functools.cache(lambda: start.backbone.load_codec(mesh, self.dtype))
+
+        def sample(trained: Any, videos: epath.Path) -> None:
+            networks, program = loss.networks(trained, frozen), Program(cache.clip, self.backend)
+            solver = Euler(recipe.run.sample_steps, recipe.shift)
+            write_samples(videos, networks, codec(), cache, feed.families, program, solver, mesh)
+
+        peak = Hardware(hardware.device, mesh.size).known_peak
+        full_rate = peak and peak / dataclasses.replace(work, elements=0).flops.training
+        loop = Loop(folder, stepper, frozen, feed, recipe.run, full_rate, sample, self.evicted)
+        with jax.set_mesh(mesh):
+            trained = loop.train(self._starting(trains, start, info, mesh))
+        self._save(result, {trains: trained}, start, info, mesh)
+
+    def _starting(self, field: str, start: Checkpoint, info: ReleaseInfo, mesh: Mesh) -> Any:
+        """A field of `Networks` as it is before this stage, in float32."""
+        if field == "dit":
+            return start.backbone.load_dit(mesh, FLOAT32, start.merges)
+        if field == "stage1":
+            return starting_stage1(start, info, self.recipe.seed, mesh)
+        return starting_adapter(start, info.adapter, self.recipe.seed + 1, mesh)
+
+    def _frozen(self, stage: str, start: Checkpoint, mesh: Mesh) -> Networks:
+        if stage == "backbone":
+            return Networks(None)  # type: ignore[arg-type]
+        dit = start.backbone.load_dit(mesh, self.dtype, [] if stage == "stage1" else start.merges)
+        with jax.set_mesh(mesh):
+            dit = quantize(dit, choose_format(self.recipe.quantize or None))
+        if stage == "distil" and start.release is not None:
+            return Networks(dit, adapter=start.release.load_adapter(mesh, self.dtype))
+        return Networks(dit)
+
+    def _save(
+        self,
+        result: epath.Path,
+        trained: dict[str, Any],
+        start: Checkpoint,
+        info: ReleaseInfo,
+        mesh: Mesh,
+    ) -> None:
+        """The release goes last: it is what marks the stage as finished."""
+        backbone = start.backbone
+        if "backbone" in self.recipe.stages:
+            checkpoints.save_backbone(
+                result,
+                trained.get("dit", backbone.parts["high"]),
+                backbone.parts["codec"],
+                backbone.parts["text_encoder"],
+                backbone.tokenizer_file,
+                fps=info.fps,
+                overwrite=True,
+            )
+        stage1, adapter = (
+            trained[field] if field in trained else self._starting(field, start, info, mesh)
+            for field in ("stage1", "adapter")
+        )
+        checkpoints.save_release(result, info, stage1, adapter)

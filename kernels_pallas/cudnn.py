@@ -3,6 +3,8 @@
 cuDNN takes a bias only as a whole queries-by-keys array, hence the two parts.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 
@@ -28,23 +30,32 @@ def backward(
     q: Queries, keys: Keys, out: Queries, lse: PerQuery, d_out: Queries
 ) -> tuple[Array, ...]:
     """Given the output and log-sum-exp over all keys, each part's gradients stand alone."""
-    d = q.shape[-1]
-    dq, dk, dv, *d_extra = jnp.zeros_like(q), keys.k, keys.v, keys.extra_k, keys.extra_v
-    if keys.extra_k.size:
-        dq, _, _, *d_extra = xla.backward(q, keys.extra_only(), out, lse, d_out)
-    if keys.k.size:
-        operands = map(_operand, (q, keys.k, keys.v))
-        own, pullback = jax.vjp(lambda *qkv: _library(d, *qkv), *operands)
-        # The library saved its own part's results. Swap in the merged ones, and its forward pass
-        # becomes dead code.
-        merged = {id(own[0]): _operand(out), id(own[1]): lse}
-        pullback = jax.tree.map(lambda saved: merged.pop(id(saved), saved), pullback)
-        if merged:
-            raise NotImplementedError("This JAX does not save cuDNN's results where expected.")
-        gradients = pullback((_operand(d_out), jnp.zeros_like(lse)))
-        plain_dq, dk, dv = (x[..., :d].astype(q.dtype) for x in gradients)
-        dq += plain_dq
-    return dq, dk, dv, *d_extra
+    even = keys.k.shape[1] // 2 * 2  # JAX lets cuDNN differentiate only even lengths
+    rest = Keys(q[:, :0], q[:, :0], *keys.biased_from(even))
+    parts = []
+    if even:
+        parts.append(_library_gradients(q, keys.k[:, :even], keys.v[:, :even], out, lse, d_out))
+    if rest.extra_k.size:
+        dq, _, _, dk, dv = xla.backward(q, rest, out, lse, d_out)
+        parts.append([dq, dk, dv])
+    dqs, dks, dvs = zip(*parts, strict=True)
+    return sum(dqs[1:], dqs[0]), *keys.parted_like(jnp.hstack(dks), jnp.hstack(dvs))
+
+
+def _library_gradients(
+    q: Queries, k: Array, v: Array, out: Queries, lse: PerQuery, d_out: Queries
+) -> list[Array]:
+    (_, n, _, d), dtype = q.shape, q.dtype
+    q, k, v, out, d_out = (pad(_operand(x), 1, 2) for x in (q, k, v, out, d_out))
+    (own_out, own_lse), pullback = jax.vjp(partial(_library, d), q, k, v)
+    # The library saved its own part's results. With the merged ones swapped in, its forward pass
+    # is dead code.
+    merged = {id(own_out): out, id(own_lse): pad(lse, 2, 2)}
+    pullback = jax.tree.map(lambda saved: merged.pop(id(saved), saved), pullback)
+    if merged:
+        raise NotImplementedError("This JAX does not save cuDNN's results where expected.")
+    dq, dk, dv = pullback((d_out, jnp.zeros_like(own_lse)))
+    return [x[..., :d].astype(dtype) for x in (dq[:, :n], dk, dv)]
 
 
 def _operand(x: Array) -> Array:

@@ -81,7 +81,7 @@ def _forward(backend: str, q: Queries, keys: Keys) -> tuple[Queries, _Saved]:
 
 def _backward(backend: str, saved: _Saved, d_out: Queries) -> tuple[Queries, Keys]:
     dq, dk, dv, d_extra_k, d_extra_v = _MODULES[backend].backward(*saved, d_out)
-    # Training never asks for the bias's gradient. Kept apart from the kernels, it is then dead code.
+    # Apart from the kernels, the bias's gradient is dead code unless somebody asks for it.
     return dq, Keys(dk, dv, d_extra_k, d_extra_v, xla.bias_gradient(*saved, d_out))
 
 

@@ -46,11 +46,12 @@ def choose_backend(requested: str, dtype: DTypeLike) -> str:
     warning for each that fails. A back end asked for by name is returned or raises ValueError.
     """
     check_name(requested, "auto")
+    tiles.check_tuned()
     if requested != "auto":
         if problem := _wrong_device(requested) or _failure_on_any_host(requested, dtype):
             raise ValueError(f"{problem}. Set the attention back end to auto or xla.")
         return requested
-    for backend in _kernels_for(dtype):
+    for backend in kernels_for(dtype):
         if not (problem := _failure_on_any_host(backend, dtype)):
             return backend
         message = f"ATTENTION KERNEL NOT USED: {problem}. Falling back on a slower back end."
@@ -65,7 +66,7 @@ def self_test(backend: str, dtype: DTypeLike = jnp.bfloat16) -> SelfTest:
         return _self_test(backend, jnp.dtype(dtype))
 
 
-def _kernels_for(dtype: DTypeLike) -> list[str]:
+def kernels_for(dtype: DTypeLike) -> list[str]:
     """The back ends that beat XLA on the target without losing precision, fastest first."""
     platform = device.target().platform
     if platform == "tpu":

@@ -52,8 +52,7 @@ class TpuTiles(NamedTuple):
 
     def resident_queries(self) -> int:
         """How many queries' gradients the backward kernel sums in VMEM: a third of it."""
-        budget = 2**20 if device.is_cpu() else pltpu.get_tpu_info().vmem_capacity_bytes // 3
-        return max(self.backward.queries, budget // (WIDEST_HEAD * 4))
+        return max(self.backward.queries, vmem_limit() // 3 // (WIDEST_HEAD * 4))
 
     def vmem(self) -> int:
         """An estimate for float32: double buffers, sums, and the scores that are alive at once."""
@@ -68,10 +67,9 @@ class TpuTiles(NamedTuple):
         return well_formed and self.vmem() <= vmem_limit()
 
 
-_HOPPER = HopperTiles(HopperTile(128, 3), HopperTile(128, 2), HopperTile(64, 4))
 _ANY_TPU = TpuTiles(TpuTile(768, 1024), TpuTile(512, 512))  # fits 16 MiB, the least of any
 TABLE: dict[str, HopperTiles | TpuTiles] = {
-    "Hopper": _HOPPER,
+    "Hopper": HopperTiles(HopperTile(128, 3), HopperTile(128, 2), HopperTile(64, 4)),
     "TPU v5 lite": TpuTiles(TpuTile(2048, 2048), TpuTile(2048, 2048)),
     "TPU v5": TpuTiles(TpuTile(2048, 2048), TpuTile(2048, 2048)),
     "TPU v6 lite": TpuTiles(TpuTile(4096, 2304), TpuTile(2048, 2048)),
@@ -82,7 +80,8 @@ _OTHER_NAMES = {"TPU v5e": "TPU v5 lite", "TPU v5p": "TPU v5", "TPU v6e": "TPU v
 
 def vmem_limit() -> int:
     """What a kernel may ask for; the compiler keeps the rest."""
-    return pltpu.get_tpu_info().vmem_capacity_bytes * 7 // 8
+    capacity = 16 * 2**20 if device.is_cpu() else pltpu.get_tpu_info().vmem_capacity_bytes
+    return capacity * 7 // 8
 
 
 def hopper_tiles() -> HopperTiles:
@@ -92,6 +91,14 @@ def hopper_tiles() -> HopperTiles:
 def tpu_tiles() -> TpuTiles:
     kind = device.target().device_kind
     return _tuned_or(TABLE.get(_OTHER_NAMES.get(kind, kind), _ANY_TPU))
+
+
+def check_tuned() -> None:
+    """Raises ValueError if this device has saved tiles that cannot be used."""
+    if device.target().platform == "tpu":
+        tpu_tiles()
+    elif device.is_hopper():
+        hopper_tiles()
 
 
 def tuned_backend() -> str | None:
@@ -115,7 +122,7 @@ def save_tuned(tiles: HopperTiles | TpuTiles, backend: str) -> Path:
 
 
 def _read_tuned() -> dict[str, dict[str, Any]]:
-    if device.is_cpu() or not tuned_path().exists():
+    if not tuned_path().exists():
         return {}
     try:
         saved = json.loads(tuned_path().read_bytes())

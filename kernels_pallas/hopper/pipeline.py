@@ -52,9 +52,11 @@ class Ring(NamedTuple):
     def _slot(self, step: Array | int) -> Array:
         return lax.rem(jnp.int32(step), jnp.int32(self.slots.shape[0]))
 
-    def fill(self, step: Array, source: Ref) -> None:
+    def fill(self, step: Array, source: Ref, *, fence: bool = False) -> None:
         slot = self._slot(step)
         pl.when(step >= self.slots.shape[0])(lambda: plgpu.barrier_wait(self.emptied.at[slot]))
+        if fence:  # ordinary loads, unlike the tensor cores', are not ordered with the copy engine
+            plgpu.commit_smem()
         plgpu.copy_gmem_to_smem(source, self.slots.at[slot], self.filled.at[slot])
 
     def drain(self, steps: int) -> None:
@@ -236,7 +238,7 @@ def _stream(streams: list[Any], steps: list[int], rings: tuple[Ring, Ring, Ring]
         span = pl.ds((part * steps[stream] + step) * columns, columns)
         rings[0].fill(sum(steps[:stream]) + step, first.at[sample, span, head])
         if numbers is not None:
-            rings[2].fill(step, numbers.at[sample, _own_head(numbers, 1), :, span])
+            rings[2].fill(step, numbers.at[sample, _own_head(numbers, 1), :, span], fence=True)
         rings[1].fill(sum(steps[:stream]) + step, second.at[sample, span, head])
 
     for stream, count in enumerate(steps):

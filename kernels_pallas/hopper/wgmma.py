@@ -54,6 +54,7 @@ def accumulate(
     if device.is_cpu() and jax.__version_info__ < (0, 12):
         # This interpreter has no product from registers, and no accumulator with a start value.
         sums = [t + jnp.dot(a, b[...], preferred_element_type=t.dtype) for t, a, b in terms]
+        plgpu.commit_smem()
         return (*sums, *meanwhile(*state))
 
     def start(refs: tuple[list[Ref], tuple[Ref, ...]]) -> None:

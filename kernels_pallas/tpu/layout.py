@@ -49,7 +49,7 @@ def call(kernel: Callable[..., None], grid: tuple[int, ...], **options: Any) -> 
     """A `pallas_call` whose first three grid axes are independent, and may go to either core."""
     compiler_params = pltpu.CompilerParams(
         dimension_semantics=("parallel",) * 3 + ("arbitrary",) * (len(grid) - 3),
-        vmem_limit_bytes=None if device.is_cpu() else vmem_limit(),
+        vmem_limit_bytes=vmem_limit(),
     )
     return pl.pallas_call(
         kernel, grid=grid, compiler_params=compiler_params, interpret=device.is_cpu(), **options

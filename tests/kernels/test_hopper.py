@@ -1,0 +1,125 @@
+import re
+from functools import partial, partialmethod
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax._src.pallas.mosaic.interpret.race_detection_state import RaceDetectionState
+from jax._src.pallas.mosaic_gpu.interpret import gpu_callbacks as interpreter
+from jax._src.pallas.mosaic_gpu.interpret.shared_memory import get_memory_space_idx
+from jax.experimental.pallas import mosaic_gpu as plgpu
+
+from kernels_pallas import hopper, tiles
+from kernels_pallas.hopper import pipeline
+from kernels_pallas.tiles import HopperTile, HopperTiles
+from tests import h100
+from tests.kernels.cases import (
+    BFLOAT16,
+    Case,
+    assert_solves,
+    full_size,
+    through_the_kernels,
+    through_the_vjp,
+)
+
+SMALL = HopperTiles(*[HopperTile(64, 2)] * 3)
+
+
+@pytest.fixture
+def race_checks(monkeypatch):
+    # With fewer simulated copy threads, a missing wait is sometimes missed.
+    checks = plgpu.InterpretGPUParams(detect_races=True, num_tma_threads_per_device=64)
+    monkeypatch.setattr(pipeline, "INTERPRETER", checks)
+
+    # Every thread block numbers its registers alike, which the detector mistakes for sharing.
+    def unless_registers(self, check, thread, clock, buffer, *arguments, **options):
+        if buffer.memory_space_id != get_memory_space_idx(plgpu.REGS):
+            check(self, thread, clock, buffer, *arguments, **options)
+
+    for name in ("check_read", "check_write"):
+        check = partialmethod(unless_registers, getattr(RaceDetectionState, name))
+        monkeypatch.setattr(RaceDetectionState, name, check)
+
+    # The detector does not see what the tensor cores read, so read it again in the open.
+    def watched_wgmma(accumulator, a, b, wgmma=plgpu.wgmma):
+        a[...], b[...]
+        plgpu.commit_smem()
+        wgmma(accumulator, a, b)
+
+    monkeypatch.setattr(plgpu, "wgmma", watched_wgmma)
+    yield
+    interpreter.reset_gpu_interpret_mode_state()
+
+
+def assert_solves_without_races(function, case, tolerance=BFLOAT16, dtype=jnp.float32):
+    def one_kernel(*arguments, launch=pipeline._interpret):
+        results = launch(*arguments)
+        # JAX 0.11 only records a race, and forgets it at the next launch.
+        jax.debug.callback(lambda _: races.append(interpreter.get_races().races_found), results)
+        return results
+
+    races = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "_interpret", one_kernel)
+        assert_solves(function, case, tolerance, dtype)
+        jax.effects_barrier()
+    assert races and not any(races), "data race"
+
+
+def only_forward(q, keys, _):
+    return hopper.forward(q, keys, SMALL)[:1]
+
+
+def test_ragged_blocks_that_go_round_the_rings(race_checks):
+    case = Case(133, 135, 70, d=24, biases=("large",))
+    assert_solves_without_races(partial(through_the_kernels, hopper, SMALL), case)
+
+
+def test_only_extra_keys_and_a_sample_that_is_all_padding(race_checks):
+    case = Case(5, 0, 140, d=128, biases=("leading padding", "padded"))
+    function = partial(through_the_kernels, hopper, tiles.hopper_tiles())
+    assert_solves_without_races(function, case, dtype=jnp.bfloat16)
+
+
+def test_streams_split_between_cores_with_logits_in_the_hundreds(race_checks, monkeypatch):
+    monkeypatch.setattr(pipeline, "_FEWEST_STEPS", 1)
+    case = Case(128, 128, 0, gain=30)
+    assert pipeline.count_parts(case.arrays()[0], 128, SMALL.forward) == 2
+    assert_solves_without_races(partial(through_the_kernels, hopper, SMALL), case, 3 * BFLOAT16)
+
+
+def test_a_planted_missing_wait_is_caught(race_checks, monkeypatch):
+    monkeypatch.setattr(pipeline.Ring, "take", pipeline.Ring.at)
+    with pytest.raises((AssertionError, jax.errors.JaxRuntimeError), match=r"(?i)race"):
+        assert_solves_without_races(only_forward, Case(5, 64, 0))
+
+
+def test_a_planted_bias_on_the_wrong_keys_is_caught(race_checks, monkeypatch):
+    def shifted(*arguments, key_streams=pipeline.key_streams):
+        plain, biased = key_streams(*arguments)
+        return plain, biased._replace(numbers=jnp.roll(biased.numbers, 1))
+
+    monkeypatch.setattr(pipeline, "key_streams", shifted)
+    with pytest.raises(AssertionError, match="out of sample 0"):
+        assert_solves_without_races(only_forward, Case(5, 10, 4))
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [{}, {"tokens": 75_600, "actions": 2, "queries": 2}, {"tokens": 0, "queries": 32_760}],
+    ids=["video", "actions", "text"],
+)
+def test_the_full_size_kernels_compile_without_spills_or_serialised_products(
+    sizes, monkeypatch, capfd
+):
+    monkeypatch.setenv("MOSAIC_GPU_DUMP_PTXAS", "1")
+    mesh = jax.sharding.Mesh(h100.devices(1), "x")
+    arrays = full_size(**sizes, sharding=jax.NamedSharding(mesh, jax.P()))
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        jax.jit(lambda *arrays: through_the_vjp("pallas_gpu", *arrays)[:-1]).lower(
+            *arrays
+        ).compile()
+    report = "".join(capfd.readouterr())
+    assert re.findall(r"(\d+) bytes spill (?:stores|loads)", report) == ["0"] * 6, report
+    assert report.count("for 'sm_90a'") == 3
+    assert not re.search("serializ|Performance Loss|setmaxnreg|injected", report), report

@@ -62,7 +62,7 @@ def test_a_spreadsheet_of_named_points_and_mediapipe_landmarks(tmp_path):
     path = tmp_path / "hands.csv"
     path.write_text(
         "My hands;;\n\nTask;Frame;Point;X;Y;Confidence;Side\nhand;0;left_wrist;0,5;0,25;0,9;\n"
-        "hand;1;left_index;0,5;0,75;0,2;\nhand;2;8;0,125;0,75;;Right\n"
+        "Hand;1;left_index;0,5;0,75;0,2;\nhand;2;8;0,125;0,75;;Right\n"
     )
     uv = np.full((3, 12, 2), np.nan)
     uv[0, 0], uv[2, 8] = (0.5, 0.25), (0.125, 0.75)
@@ -78,6 +78,7 @@ def test_a_spreadsheet_of_named_points_and_mediapipe_landmarks(tmp_path):
         ("a.json", "3", "wrong type"),
         ("a.json", '{"task": "force", "start": [0, 0]}', "'end' is missing"),
         ("a.json", '{"version": 2}', "version 2"),
+        ("a.csv", "task,frame,point,x,y\nhand,0,palm,1,1", "'palm'.*left_wrist"),
         ("a.csv", "task,frame,point,x,y\n", "no points"),
         ("a.csv", "task,frame,point,x,y\nhand,0.5,0,1,1", "line 2: frame is 0.5"),
         ("a.csv", "task,frame,point,x,y\nhand,0,0,1,1\nhand,0,0,1,1", "line 3: .* twice"),
@@ -126,3 +127,10 @@ def test_files_may_hold_a_pandas_joint_angles(tmp_path):
     calibration = {"intrinsics": np.diag([100, 100, 1]), "world2cam": view}
     np.savez(tmp_path / "a.npz", task="robot", **arm, **calibration)
     assert_same(load_condition(tmp_path / "a.npz"), panda(*arm.values(), **calibration))
+
+
+def test_a_misnamed_field_is_reported(tmp_path):
+    path = tmp_path / "a.json"
+    path.write_text('{"task": "Force", "start": [0, 0], "end": [1, 1], "frame": 8.0, "pixel": 1}')
+    with pytest.warns(UserWarning, match=r"\['pixel'\] are ignored"):
+        assert_same(load_condition(path), force((0, 0), (1, 1), 8))

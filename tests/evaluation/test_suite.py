@@ -161,7 +161,7 @@ def test_a_model_generates_an_example_folder_once(tmp_path):
     conditions.save_condition(example / "right.npz", conditions.force(CENTRE, (0.6, 0.5)))
     flags = (
         f"--cases={example.parent} --output={tmp_path}/run --base-model={I2V}",
-        f"--checkpoint-dir={I2V_RELEASE} --num-frames=5 --steps=1 --mesh=data=8",
+        f"--checkpoint-dir={I2V_RELEASE} --num-frames=5 --steps=1",
     )
     suite(*flags)
     video = tmp_path / "run" / "000-ball" / "000-right.mp4"

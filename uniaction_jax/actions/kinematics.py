@@ -44,7 +44,7 @@ def panda_points(joints: ArrayLike, gripper: ArrayLike) -> Float[np.ndarray, "fr
     if (np.abs(angles) > LARGEST_ANGLE).any():
         raise ValueError(f"A joint angle reaches {np.nanmax(np.abs(angles)):g}. Give radians.")
     frames = panda_frames(angles)
-    arm = frames[:, MIDPOINTS, :3, 3].mean(axis=2)
+    arm = frames[..., :3, 3][:, MIDPOINTS].mean(axis=2)
     _, across, along, flange = np.moveaxis(frames[:, -1, None, :3], -1, 0)
     opening = HALF_OPENING * (1 - closed.clip(0, 1))[:, None, None] * [[1], [-1]]
     return np.concatenate([arm, flange + FINGER_LENGTH * along + opening * across], axis=1)

@@ -23,41 +23,7 @@ type Kernel = Float[Array, "outputs inputs frames rows columns"]
 type Margins = tuple[tuple[int, int], tuple[int, int]]  # zeros around the rows and the columns
 
 
-def convolve_at_once(
-    x: Frames, weight: Kernel, time_stride: int, stride: int, margins: Margins
-) -> Frames:
-    return jax.lax.conv_general_dilated(
-        x,
-        weight,
-        (time_stride, stride, stride),
-        ((0, 0), *margins),
-        dimension_numbers=("NTHWC", "OITHW", "NTHWC"),
-        precision=precision(weight.dtype),
-    )
-
-
-def convolve_by_frames(
-    x: Frames, weight: Kernel, time_stride: int, stride: int, margins: Margins
-) -> Frames:
-    """The same as a sum of 2D convolutions, which a CPU runs nearly twice as fast."""
-    taps = weight.shape[2]
-
-    def tap(time: int) -> Array:
-        frames = x[:, time : x.shape[1] - taps + time + 1 : time_stride]
-        return jax.lax.conv_general_dilated(
-            rearrange(frames, "b f h w c -> (b f) h w c"),
-            weight[:, :, time],
-            (stride, stride),
-            margins,
-            dimension_numbers=("NHWC", "OIHW", "NHWC"),
-            preferred_element_type=jnp.float32,
-        )
-
-    y = functools.reduce(jnp.add, map(tap, range(taps))).astype(x.dtype)
-    return rearrange(y, "(b f) h w c -> b f h w c", b=len(x))
-
-
-def _on_cpu() -> bool:
+def on_cpu() -> bool:
     return jax.sharding.get_abstract_mesh().abstract_device.platform == "cpu"
 
 
@@ -77,12 +43,43 @@ class Conv(nnx.Module):
         x = window.clear_blanks(x).astype(weight.dtype)
         # A stride takes the place of the padding in front, in time as in space.
         margin = row_margin = (rows // 2 + 1 - stride, rows // 2)
-        if frames > 1:
-            x = window.with_past(x, frames - time_stride)
         if rows > 1:
             x, row_margin = window.with_halo(x, *margin)
-        convolve = convolve_by_frames if _on_cpu() else convolve_at_once
-        return convolve(x, weight, time_stride, stride, (row_margin, margin)) + self.bias[...]
+        if time_stride == 1 and on_cpu():
+            y = _convolve_by_frames(x, weight, window, stride, (row_margin, margin))
+            return (y + self.bias[...]).astype(x.dtype)
+        y = jax.lax.conv_general_dilated(
+            window.with_past(x, frames - time_stride) if frames > 1 else x,
+            weight,
+            (time_stride, stride, stride),
+            ((0, 0), row_margin, margin),
+            dimension_numbers=("NTHWC", "OITHW", "NTHWC"),
+            precision=precision(weight.dtype),
+        )
+        return y + self.bias[...]
+
+
+def _convolve_by_frames(
+    x: Frames, weight: Kernel, window: Window, stride: int, margins: Margins
+) -> Frames:
+    """One 2D convolution gives what each frame adds to itself and to the frames after it.
+
+    A CPU runs that at about twice the rate of a 3D convolution.
+    """
+    taps = weight.shape[2]
+    y = jax.lax.conv_general_dilated(
+        rearrange(x, "b f h w c -> (b f) h w c"),
+        rearrange(weight, "o i t h w -> h w i (t o)"),
+        (stride, stride),
+        margins,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        preferred_element_type=jnp.float32,
+    )
+    y = rearrange(y, "(b f) h w c -> b f h w c", b=len(x))
+    if taps == 1:
+        return y
+    parts = jnp.split(window.with_past(y, taps - 1), taps, axis=-1)
+    return functools.reduce(jnp.add, (p[:, t : t + x.shape[1]] for t, p in enumerate(parts)))
 
 
 class Norm(nnx.Module):

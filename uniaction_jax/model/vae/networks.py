@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 
 from uniaction_jax.model.vae.config import MEAN, STD, VaeConfig
 from uniaction_jax.model.vae.layers import CUBE, Conv, Down, FrameAttention, Norm, Residual, Up
-from uniaction_jax.model.vae.window import Frames, Window
+from uniaction_jax.model.vae.window import Frames, Window, pad_frames
 
 # From the pixels inward: each level's multiple of the base width, and by how much time and space
 # shrink between it and the next.
@@ -55,7 +55,7 @@ class EncoderLevel(nnx.Module):
 
     def _averaged(self, x: Frames, width: int) -> Frames:
         time, space = self.factors
-        x = jnp.pad(x, ((0, 0), (x.shape[1] % time, 0), (0, 0), (0, 0), (0, 0)))
+        x = pad_frames(x, x.shape[1] % time)
         x = rearrange(x, "b (f t) (h p) (w q) c -> b f h w (c t p q)", t=time, p=space, q=space)
         return reduce(x, "b f h w (c group) -> b f h w c", "mean", c=width)
 

@@ -20,11 +20,15 @@ AXES = RULES["row"]
 type Frames = Float[Array, "b f h w c"]
 
 
+def pad_frames(x: Frames, count: int) -> Frames:
+    return jnp.pad(x, ((0, 0), (count, 0), (0, 0), (0, 0), (0, 0)))
+
+
 class Window:
     """Gives a layer what lies outside the window. It lives for one trace of the network.
 
-    `past` is the `kept` of the window before. `rows` is the clip's height in latents, which
-    `devices` share.
+    `past` is the `kept` of the window before, or None to learn its shapes.
+    `rows` is the clip's height in latents, which `devices` share.
     """
 
     def __init__(
@@ -44,7 +48,7 @@ class Window:
     def with_past(self, x: Frames, count: int) -> Frames:
         """`x` after the `count` frames that this layer saw last."""
         if self.past is None:
-            x = jnp.pad(x, ((0, 0), (count, 0), (0, 0), (0, 0), (0, 0)))
+            x = pad_frames(x, count)
         else:
             x = jnp.concatenate([self.past[len(self.kept)], x], axis=1)
         self.kept.append(x[:, -count:])

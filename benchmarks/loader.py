@@ -1,0 +1,125 @@
+"""Time caching, and the loader's start and rate, on copies of one small clip. Linux only.
+
+    python -m benchmarks.loader --clips 2000 --rows 40000 400000
+
+The codec only pools pixels, so that caching shows the cost of everything around the VAE. The
+large caches have a real index over shards that are holes in the disk.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from uniaction_jax import data, media
+from uniaction_jax.actions import FAMILIES, conditions
+from uniaction_jax.checkpoints import Backbone, open_backbone
+from uniaction_jax.data import planning
+from uniaction_jax.data.shards import Contents
+from uniaction_jax.data.sources import read_sources
+from uniaction_jax.model.config import Clip
+from uniaction_jax.parallel import Layout
+
+TINY = Path(__file__).parents[1] / "tests/golden/Wan2.2-I2V-tiny"
+CLIP = Clip(17, 48, 48, (4, 8, 8))
+HEADER, ROW = "video,prompt,condition\n", "clip.mp4,A disc slides.,force.npz\n"
+
+
+class Pooling(Backbone):
+    """Its own codec."""
+
+    def load_codec(self, *_: Any) -> Any:
+        return self
+
+    def encode(self, video: np.ndarray) -> np.ndarray:
+        return video[:, ::4, ::8, ::8, :1].repeat(16, axis=-1).astype(np.float32)
+
+    def encode_first_frame(self, image: np.ndarray, num_frames: int) -> np.ndarray:
+        return self.encode(image[:, None]).repeat(num_frames // 4 + 1, axis=1)
+
+
+@contextmanager
+def timed(what: str, samples: int = 0) -> Iterator[None]:
+    wall, cpu = time.perf_counter(), time.process_time()
+    yield
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    rates = (
+        f": {samples / wall:,.0f} a second, {cpu / samples * 1e3:.2f} ms of CPU each"
+        if samples
+        else ""
+    )
+    print(f"{what:44} {wall:6.2f} s, {cpu:6.2f} s of CPU{rates}", flush=True)
+
+
+def build(folder: Path, name: str) -> data.Cache:
+    backbone, table = Pooling(**vars(open_backbone(TINY))), folder / f"{name}.csv"
+    return data.build_cache(table, folder / name, backbone, CLIP, Layout().mesh(), "float32")
+
+
+def enlarge(folder: Path, rows: int) -> None:
+    """The cache that this many rows would give, without the time to encode them."""
+    small, table = Contents.load(epath.Path(folder / "small")), folder / f"{rows}.csv"
+    table.write_text(HEADER + ROW * rows)
+    origin = planning.made_of(read_sources(table), open_backbone(TINY), CLIP, 16)
+    names = [f"{n:020x}" for n in range(-(-rows // small.format.samples_a_shard))]
+    header = small.header | {"made_of": origin, "sample_shards": names}
+    index, stamps = (np.resize(array, rows) for array in (small.index, small.stamps))
+    large, place = small._replace(header=header, index=index, stamps=stamps), folder / str(rows)
+    (place / "shards").mkdir(parents=True)
+    for records in (large.samples(epath.Path(place)), large.prompts(epath.Path(place))):
+        for shard in range(len(records.names)):
+            with records.path(shard).open("wb") as file:
+                file.truncate(records.size(shard))
+    large.save(epath.Path(place))
+
+
+def start(folder: Path, rows: int) -> None:
+    import grain  # noqa: F401  # its import is the same for any dataset
+
+    def peak_megabytes() -> int:
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
+
+    backbone, before = open_backbone(TINY), peak_megabytes()
+    with timed(f"{rows:,} rows: open, to the first batch"):
+        cache = data.open_cache(folder / str(rows), backbone, held_out=0.01)
+        stream = data.batches(cache, FAMILIES, batch_size=16, seed=0, start_step=10**6)
+        next(stream)
+    print(f"  peak memory grew by {peak_megabytes() - before} MB")
+    with timed("  200 batches of 16", 3200):
+        for _ in itertools.islice(stream, 200):
+            pass
+    with timed("  compare with the sources"):
+        build(folder, str(rows))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clips", type=int, default=2000)
+    parser.add_argument("--rows", type=int, nargs="*", default=[40_000, 400_000])
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder, shape = Path(name), (CLIP.num_frames, CLIP.height // 4, CLIP.width // 4, 3)
+        blocks = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+        media.write_video(folder / "clip.mp4", blocks.repeat(4, 1).repeat(4, 2), 16)
+        conditions.save_condition(folder / "force.npz", conditions.force((0.4, 0.6), (0.6, 0.6)))
+        (folder / "small.csv").write_text(HEADER + ROW * options.clips)
+        with timed(f"cache {options.clips:,} clips of 17 x 48 x 48", options.clips):
+            build(folder, "small")
+        for rows in options.rows:
+            enlarge(folder, rows)
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                fresh.submit(start, folder, rows).result()
+
+
+if __name__ == "__main__":
+    main()

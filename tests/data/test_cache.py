@@ -1,0 +1,280 @@
+import io
+import json
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from etils import epath
+from etils.epath import backend, gpath
+
+from tests.data.datasets import (
+    CLIP,
+    MeanCodec,
+    build,
+    frame_numbers,
+    quick_backbone,
+    write_numbered_video,
+    write_table,
+)
+from tests.goldens import I2V, TI2V, expected, relative_error
+from uniaction_jax import cli, data, media
+from uniaction_jax.actions import FAMILIES, conditions
+from uniaction_jax.checkpoints import open_backbone
+from uniaction_jax.data import shards
+from uniaction_jax.model.config import Clip
+from uniaction_jax.parallel import Layout
+
+
+@pytest.fixture(autouse=True)
+def small_shards(monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_BYTES", 1)  # eight samples each
+
+
+def contents(cache):
+    return [cache.sample(number, FAMILIES) for number in range(len(cache))]
+
+
+def test_the_command_caches_what_the_encoders_give(tmp_path, capsys, monkeypatch):
+    video, text = expected("vae")["video"], expected("text")
+    media.write_video(tmp_path / "a.mp4", video, 16, crf=0)
+    rows = [{"video": "a.mp4", "prompt": str(text["prompt_text"]), "condition": ""}]
+    table, size = write_table(tmp_path / "t.csv", rows), "--height 48 --width 80 --num-frames 9"
+    monkeypatch.setattr(jax, "device_count", lambda: 1)  # the programs of the VAE's own tests
+    monkeypatch.setattr("uniaction_jax.cli.model_flags.HostFlags.start", lambda self: None)
+    places = ["--base-model", I2V, "--sources", table, "--output", tmp_path / "cache"]
+    cli.main(["cache", *map(str, places), *size.split()])
+    assert "1 samples" in capsys.readouterr().out
+    backbone, mesh = open_backbone(I2V), Layout().mesh()
+    cache = data.open_cache(tmp_path / "cache", backbone)
+    sample, frames = cache.sample(0, FAMILIES), media.read_video(tmp_path / "a.mp4").frames
+    with jax.set_mesh(mesh):
+        codec = backbone.load_codec(mesh, jnp.float32)
+        np.testing.assert_array_equal(sample.latents, codec.encode(frames[None])[0])
+        np.testing.assert_array_equal(
+            sample.first_frame, codec.encode_first_frame(frames[:1], 9)[0]
+        )
+    assert relative_error(sample.text, text["prompt_context"]) < 1e-5
+    assert relative_error(cache.empty_text, text["empty_context"]) < 1e-5
+
+
+def test_a_cache_is_as_small_as_its_content(table):
+    cache = build(table, dtype=jnp.bfloat16)
+    assert (len(cache), cache.clip, cache.fps, cache.family_names) == (
+        12,
+        CLIP,
+        16,
+        ("force", "camera"),
+    )
+    samples = contents(cache)
+    assert [frame_numbers(sample)[0] for sample in samples] == list(range(0, 36, 3))
+    prompts = {len(sample.text) for sample in samples}
+    elements = sum(len(sample.elements.valid) for sample in samples)
+    stored = sum(path.stat().st_size for path in (table.parent / "cache/shards").iterdir())
+    assert stored == 2 * (12 * 2 * samples[0].latents.size + sum(prompts) * 48) + 20 * elements
+
+
+def test_a_pinned_first_frame_is_the_clips_own(table, monkeypatch):
+    monkeypatch.setattr(MeanCodec, "_means", lambda self, v: v[:, ::4, :2, :2].repeat(16, -1) * 1.0)
+    cache = build(table, quick_backbone(TI2V), clip=Clip(9, 32, 32, (4, 16, 16)))
+    sample = cache.sample(1, FAMILIES)
+    np.testing.assert_array_equal(sample.first_frame, sample.latents[:1])
+
+
+def test_all_bad_samples_are_listed_together_before_any_work(table):
+    folder, backbone = table.parent, quick_backbone()
+    (folder / "0.mp4").unlink()
+    (folder / "1.npz").write_text("no zip")
+    (folder / "2.mp4").write_text("no video")
+    (folder / "3.mp4").write_bytes((folder / "3.mp4").read_bytes()[:-20])
+    write_numbered_video(folder / "5.mp4", 5)
+    conditions.save_condition(
+        folder / "6.npz", conditions.pose("robot", np.full((4, 12, 2), 0.5)), overwrite=True
+    )
+    write_numbered_video(folder / "8.mp4", 20, fps=5)
+    (folder / "9.npz").unlink()
+    with pytest.raises(ValueError, match="8 of the samples") as raised:
+        build(table, backbone)
+    causes = {0: "does not exist", 1: "NPZ", 2: "not a video", 3: "cut short", 5: "has 5 frames"}
+    causes |= {6: "pose has 4 frames", 8: "fps of 5 or less", 9: "9.npz does not exist"}
+    for line, (n, cause) in zip(str(raised.value).splitlines()[1:], causes.items(), strict=True):
+        assert line.startswith(f"  {table}, row {n + 2} ({n}.mp4): ")
+        assert cause in line
+    assert not backbone.encoded
+    assert not (folder / "cache").exists()
+
+
+def test_an_interrupted_build_goes_on_where_it_stopped(table, monkeypatch):
+    whole, backbone, folder = (
+        build(table, output=table.parent / "whole"),
+        quick_backbone(),
+        table.parent / "cache",
+    )
+    write = shards.Records.write
+
+    def die_in_the_last_shard(self, shard, parts):
+        write(self, shard, parts[:3] if shard else parts)
+        if shard:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shards.Records, "write", die_in_the_last_shard)
+        build(table)
+    with pytest.raises(FileNotFoundError, match="no finished cache"):
+        data.open_cache(folder, backbone)
+    (folder / "cache.json").touch()
+    resumed = build(table, backbone)
+    assert backbone.encoded == [8]
+    assert resumed.fingerprint == whole.fingerprint
+    np.testing.assert_equal(contents(resumed), contents(whole))
+
+
+def test_a_current_cache_is_only_opened_even_after_a_move(table, tmp_path_factory):
+    first, backbone, moved = build(table), quick_backbone(), tmp_path_factory.mktemp("moved")
+    shutil.copytree(table.parent, moved, copy_function=shutil.copy, dirs_exist_ok=True)
+    header = (moved / "cache/cache.json").stat()
+    assert build(moved / table.name, backbone).fingerprint == first.fingerprint
+    assert (moved / "cache/cache.json").stat().st_mtime_ns == header.st_mtime_ns
+    assert not backbone.encoded
+
+
+def another_force(folder):
+    conditions.save_condition(
+        folder / "9.npz", conditions.force((0.1, 0.1), (0.2, 0.2)), overwrite=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("edit", "options", "message", "batches"),
+    [
+        (another_force, {}, "9.npz has changed", 1),
+        (lambda folder: write_numbered_video(folder / "2.mp4", 10), {}, "2.mp4 has changed", 1),
+        (
+            lambda f: (f / "clips.csv").write_text(
+                (f / "clips.csv").read_text().replace("ball", "cube")
+            ),
+            {},
+            "clips.csv has changed",
+            0,
+        ),
+        (print, {"clip": Clip(9, 16, 16, CLIP.stride)}, r"\[9, 16, 32\], not \[9, 16, 16\]", 2),
+        (print, {"fps": 8}, "fps is 16, not 8", 0),
+    ],
+)
+def test_a_stale_cache_is_refused_and_overwriting_redoes_only_the_change(
+    table, edit, options, message, batches
+):
+    before, backbone = build(table), quick_backbone()
+    edit(table.parent)
+    with pytest.raises(ValueError, match=f"stale: .*{message}"):
+        build(table, **options)
+    after = build(table, backbone, overwrite=True, **options)
+    assert len(backbone.encoded) == batches
+    assert (after.fingerprint == before.fingerprint) == ("fps" in options)
+    assert len(list((table.parent / "cache/shards").iterdir())) == 3
+    np.testing.assert_equal(
+        contents(after), contents(build(table, output=table.parent / "new", **options))
+    )
+
+
+def test_other_encoders_a_lost_shard_and_a_later_version_are_refused(table):
+    build(table)
+    folder, backbone = table.parent / "cache", quick_backbone()
+    with pytest.raises(ValueError, match="another VAE or text encoder"):
+        data.open_cache(folder, open_backbone(TI2V))
+    shard = next((folder / "shards").iterdir())
+    shard.write_bytes(shard.read_bytes()[:-1])
+    with pytest.raises(ValueError, match=f"{shard.name} is missing or cut short"):
+        data.open_cache(folder, backbone)
+    assert len(build(table)) == 12
+    header = json.loads((folder / "cache.json").read_text())
+    (folder / "cache.json").write_text(json.dumps(header | {"uniaction_format_version": 2}))
+    with pytest.raises(ValueError, match="format version 2"):
+        data.open_cache(folder, backbone)
+
+
+def test_a_folder_of_other_files_is_not_written_to(table):
+    with pytest.raises(FileExistsError, match="other files"):
+        build(table, output=table.parent)
+
+
+def test_episodes_are_held_out_whole(tmp_path):
+    write_numbered_video(tmp_path / "a.mp4", 17)
+    rows = [{"video": "a.mp4", "prompt": "", "condition": "", "episode": n // 2} for n in range(10)]
+    rows += [
+        rows[0] | {"episode": "x", "split": "Val"},
+        rows[0] | {"episode": "y", "split": "train"},
+    ]
+    table = write_table(tmp_path / "t.jsonl", rows)
+    assert build(table).ids("held_out").tolist() == [20, 21]
+    cache = build(table, held_out=0.3)
+    held = cache.ids("held_out")
+    assert sorted(np.bincount(held[:-2] // 4, minlength=5)) == [0, 0, 0, 4, 4]
+    assert sorted([*held, *cache.ids()]) == list(range(24))
+    assert cache.fingerprint != build(table).fingerprint
+
+
+class Bucket:
+    """Objects in memory, which appear whole on closing. It has no rename, append or folders."""
+
+    def __init__(self):
+        self.objects = {}
+
+    def open(self, path, mode):
+        assert mode[0] in "rw"
+        objects = self.objects
+
+        class Upload(io.BytesIO):
+            def close(self):
+                if not self.closed:
+                    objects[path] = self.getvalue()
+                super().close()
+
+        if mode[0] == "r" and path not in objects:
+            raise FileNotFoundError(path)
+        file = io.BytesIO(objects[path]) if mode[0] == "r" else Upload()
+        return file if "b" in mode else io.TextIOWrapper(file)
+
+    def listdir(self, path):
+        inside = (
+            name.removeprefix(f"{path}/") for name in self.objects if name.startswith(f"{path}/")
+        )
+        return list({name.partition("/")[0] for name in inside})
+
+    def isdir(self, path):
+        return bool(self.listdir(path))
+
+    def exists(self, path):
+        return path in self.objects or self.isdir(path)
+
+    def stat(self, path):
+        return epath.stat_utils.StatResult(
+            False, len(self.open(path, "rb").read()), 0, None, None, None
+        )
+
+    def makedirs(self, path, **_):
+        pass
+
+    def remove(self, path):
+        self.open(path, "rb")
+        del self.objects[path]
+
+
+def test_sources_and_cache_may_be_in_a_bucket(table, monkeypatch):
+    bucket = Bucket()
+    bucket.objects = {f"s3://b/data/{p.name}": p.read_bytes() for p in table.parent.iterdir()}
+    monkeypatch.setattr(
+        gpath._GPath,
+        "_backend",
+        property(lambda p: bucket if p._uri_scheme else backend.os_backend),
+    )
+    local, backbone = build(table), quick_backbone()
+    for _ in range(2):
+        remote = build("s3://b/data/clips.csv", backbone, "s3://b/cache")
+    assert backbone.encoded == [8, 8]
+    assert remote.fingerprint == local.fingerprint
+    np.testing.assert_equal(contents(data.open_cache("s3://b/cache", backbone)), contents(local))
+    del bucket.objects["s3://b/data/4.mp4"]
+    with pytest.raises(ValueError, match=r"s3://b/data/4\.mp4 has changed or gone"):
+        build("s3://b/data/clips.csv", backbone, "s3://b/cache")

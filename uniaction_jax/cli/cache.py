@@ -1,0 +1,71 @@
+"""`uniaction cache`"""
+
+from uniaction_jax.cli.model_flags import HostFlags
+
+
+def cache(
+    *,
+    base_model: str,
+    sources: str,
+    output: str,
+    height: int = 480,
+    width: int = 832,
+    num_frames: int = 81,
+    fps: float | None = None,
+    stride: int | None = None,
+    dtype: str | None = None,
+    overwrite: bool = False,
+    hosts: HostFlags | None = None,
+) -> None:
+    """Check a dataset and encode it once, on all devices. Run it again to finish after a stop.
+
+    Parameters
+    ----------
+    base_model
+        The Wan backbone whose VAE and text encoder to use: a folder or a Hub id.
+    sources
+        A training-sources.json, or a table with the columns video, prompt and condition.
+    output
+        The cache's folder, on a disk or in a bucket.
+    height
+        The clips' height. Videos are scaled to cover the size, and cropped.
+    width
+        The clips' width.
+    num_frames
+        The clips' length.
+    fps
+        The rate at which long videos are cut into clips. By default, the backbone's.
+    stride
+        Frames from one clip of a long video to the next. By default, they follow each other.
+    dtype
+        `bfloat16` (the default on accelerators) or `float32` (on CPUs).
+    overwrite
+        Bring a stale cache up to date, encoding only what has changed.
+    """
+    (hosts or HostFlags()).start()
+
+    import jax
+
+    from uniaction_jax import checkpoints, data, runtime
+    from uniaction_jax.model.config import Clip
+    from uniaction_jax.parallel import Layout
+
+    precision, backbone = runtime.resolve_dtype(dtype), checkpoints.open_backbone(base_model)
+    clip = Clip(num_frames, height, width, backbone.codec_config.stride)
+    mesh = Layout(data=jax.device_count()).mesh()
+    made = data.build_cache(
+        sources,
+        output,
+        backbone,
+        clip,
+        mesh,
+        precision,
+        None,
+        fps=fps,
+        stride=stride,
+        overwrite=overwrite,
+    )
+    if jax.process_index() == 0:
+        print(
+            f"{output}: {len(made):,} samples; families: {', '.join(made.family_names) or 'none'}"
+        )

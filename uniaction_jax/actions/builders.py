@@ -32,8 +32,9 @@ def force(start: ArrayLike, end: ArrayLike, frame: int = 0, *, pixels: bool = Fa
         )
     if (ends[0] == ends[1]).all():
         raise ValueError("A force's start and end are the same point. Move its end.")
-    if not isinstance(frame, int | np.integer) or frame < 0:
+    if not isinstance(frame, int | float | np.number) or frame % 1 or frame < 0:
         raise ValueError(f"A force's frame is a whole number from 0 up, not {frame!r}.")
+    frame = int(frame)
     check_length(frame + 1)
     uv = np.full((frame + 1, 2, 2), np.nan, np.float32)
     uv[frame] = ends

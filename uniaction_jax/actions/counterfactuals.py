@@ -39,8 +39,7 @@ def _hold_first_frame(track: Track, family: Family) -> Grid:
 
 
 def _hold_first_seen(track: Track, family: Family) -> Grid:
-    first_seen = track.uv[track.present.argmax(axis=0), np.arange(len(family.identities))]
-    return np.where(track.present[..., None], first_seen, np.nan)
+    return np.where(track.present[..., None], track.first_seen(), np.nan)
 
 
 COUNTERFACTUALS: dict[Counterfactual, Callable[[Track, Family], Grid]] = {

@@ -27,6 +27,8 @@ def load_condition(path: str | os.PathLike[str], *, pixels: bool = False) -> Con
         if suffix == ".json":
             return records.from_json(json.loads(path.read_bytes()), pixels)
         return read_npz_condition(path, pixels)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}.") from error
     except ValueError as error:
         raise ValueError(f"Cannot read the action in {path}: {error}") from error
 

@@ -50,7 +50,7 @@ def _settings(row: Row, pixels: bool) -> dict[str, Any]:
     if not row["task"]:
         raise ValueError("task is empty. Name the family on every row, such as hand or robot.")
     return {
-        "task": row["task"],
+        "task": row["task"].lower() if row["task"].lower() in _IDENTITIES else row["task"],
         "side": row.get("side", "").lower(),
         "fps": row.number("fps") if row.get("fps") else None,
         "pixels": bool(_flag(row, "pixels")) if row.get("pixels") else pixels,
@@ -81,8 +81,12 @@ def _whole(row: Row, column: str) -> int:
 
 
 def _point(row: Row) -> int:
-    names, name = _IDENTITIES.get(row["task"], ()), row["point"].lower()
-    return names.index(name) if name in names else _whole(row, "point")
+    names, name = _IDENTITIES.get(row["task"].lower(), ()), row["point"].lower()
+    if name in names:
+        return names.index(name)
+    if names and not name[:1].isdigit():
+        raise ValueError(f"point is {name!r}. Write a number, or one of {', '.join(names)}.")
+    return _whole(row, "point")
 
 
 def _record(settings: dict[str, Any], cells: _Cells, frames: int) -> dict[str, Any]:

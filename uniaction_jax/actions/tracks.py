@@ -37,6 +37,11 @@ class Track(abc.ABC):
         """Whether the grid means the same for any image, clip and frame rate."""
         return not (self.in_pixels or self.fps or self.held)
 
+    def first_seen(self, values: np.ndarray | None = None) -> np.ndarray:
+        """Each identity's entry of the grid, or of `values`, on the first step that has it."""
+        entries = self.uv if values is None else values
+        return entries[self.present.argmax(axis=0), np.arange(self.uv.shape[1])]
+
     def with_uv(self, uv: Grid) -> Self:
         return type(self)(self.family, uv.astype(np.float32))
 

@@ -31,7 +31,9 @@ def score_force_video(frames: Frames, forces: Track, kind: str = "ball") -> dict
     tail, head = forces.uv[start].astype(np.float64) * size[::-1]
     scale = pixel_scale(size)
     greys = map(working_grey, frames[start : stop + 1])
-    displacement, coherence = _trace(greys, tail / scale, rule.radius)
+    # A small video is enlarged with no new detail, so its flow stops at about its own resolution.
+    finest_level = max(1, int(-np.log2(scale)))
+    displacement, coherence = _trace(greys, tail / scale, rule.radius, finest_level)
     diagnostics: dict[str, float] = {
         "flow_valid_fraction": sum(value >= 0.2 for value in coherence) / max(stop - start, 1),
         "flow_coherence_mean": sum(coherence) / max(len(coherence), 1),
@@ -44,11 +46,11 @@ def score_force_video(frames: Frames, forces: Track, kind: str = "ball") -> dict
 
 
 def _trace(
-    greys: Iterable[Grey], centre: Vector, radius: float
+    greys: Iterable[Grey], centre: Vector, radius: float, finest_level: int
 ) -> tuple[Float[np.ndarray, "frames 2"], list[float]]:
     """The disc's own travel up to each frame, and how coherent each step's motion was."""
     dis: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    dis.setFinestScale(1)
+    dis.setFinestScale(finest_level)
     steps, coherences = [np.zeros(2)], []
     for before, after in itertools.pairwise(greys):
         flow = dis.calc(before, after, None)

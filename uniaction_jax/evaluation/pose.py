@@ -1,15 +1,18 @@
 """The pose formula: did each point travel as far, and the way, it was told to?"""
 
 import os
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from uniaction_jax.actions import Condition
 from uniaction_jax.actions.geometry import Size
 from uniaction_jax.actions.npz import read_npz
-from uniaction_jax.actions.tracks import Track
+from uniaction_jax.actions.tracks import Pose, Track
 from uniaction_jax.evaluation.scale import pixel_scale
+from uniaction_jax.outputs import whole_or_nothing
 
 _LEAST_COMMAND, _LEAST_MOTION = 4, 2
 
@@ -40,6 +43,8 @@ class PointTracks(NamedTuple):
         try:
             arrays = read_npz(path)
             points, valid = arrays["measured_px"], arrays["measured_valid"]
+            if points.ndim != 3:
+                raise ValueError(f"measured_px is (frames, points, 2), not {points.shape}.")
             estimator = str(arrays.get("estimator", "imported"))
             return cls(points.astype(np.float64), valid >= np.float32(0.5), estimator)
         except KeyError as error:
@@ -47,13 +52,32 @@ class PointTracks(NamedTuple):
         except (ValueError, TypeError) as error:
             raise ValueError(f"Cannot read the tracks in {path}: {error}") from error
 
+    def save(self, path: Path, pose: Track, size: Size) -> None:
+        """Write the official form, with the command and the seeds that it was tracked from."""
+        seed_frames, seed_points = seeds(pose, size)
+        with whole_or_nothing(path) as draft:
+            np.savez(
+                draft,
+                **self._asdict(),
+                command_uv=pose.uv,
+                command_valid=pose.present,
+                seed_points_px=seed_points,
+                seed_frames=seed_frames,
+            )
+
+
+def only_pose(condition: Condition) -> Track:
+    poses = [track for track in condition.tracks if isinstance(track, Pose)]
+    if len(poses) != 1:
+        raise ValueError(f"A pose score needs an action with one pose, not {condition!r}.")
+    return poses[0]
+
 
 def seeds(
     pose: Track, size: Size
 ) -> tuple[Int[np.ndarray, "points"], Float[np.ndarray, "points 2"]]:
     """The frame and the pixel that each point is tracked from. Frame -1 means untracked."""
-    frame = pose.present.argmax(axis=0)
-    uv = pose.uv[frame, np.arange(len(frame))]
+    frame, uv = pose.present.argmax(axis=0), pose.first_seen()
     in_time = (frame == 0) | _PROTOCOLS.get(pose.family, _NEW_FAMILY).tracks_late_points
     return np.where((uv < 1).all(axis=-1) & in_time, frame, -1), uv * size[::-1]
 
@@ -64,7 +88,7 @@ def is_static(pose: Track, size: Size) -> bool:
 
 def _since_anchor(values: np.ndarray, pose: Track) -> np.ndarray:
     """Change since the frame on which each point is first commanded."""
-    return values - values[pose.present.argmax(axis=0), np.arange(values.shape[1])]
+    return values - pose.first_seen(values)
 
 
 def _travel(pose: Track, size: Size) -> Float[np.ndarray, "frames points"]:

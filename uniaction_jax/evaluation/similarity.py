@@ -1,27 +1,27 @@
 """How close a video is to a reference, after the first frame, which both were given."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cv2
 import numpy as np
+from jaxtyping import Float
 
 from uniaction_jax.media.images import Frames, Picture
+
+type Lpips = Callable[[Frames, Frames], Float[np.ndarray, "frames"]]
 
 _SSIM_WINDOW = 11
 
 
 def check_comparable(video: Frames, reference: Frames) -> None:
     if video.shape != reference.shape:
-        described = (
-            "{} frames of {}x{}".format(len(v), *v.shape[2:0:-1]) for v in (video, reference)
-        )
         raise ValueError(
-            "The video has {} and its reference {}; they must match.".format(*described)
+            f"The video's (frames, height, width) are {video.shape[:3]} and its reference's are "
+            f"{reference.shape[:3]}. They must match."
         )
     if len(video) < 2 or min(video.shape[1:3]) < _SSIM_WINDOW:
-        raise ValueError(
-            f"Similarity needs 2 frames or more, {_SSIM_WINDOW} pixels a side or more."
-        )
+        raise ValueError(f"Similarity needs at least 2 frames and {_SSIM_WINDOW} pixels a side.")
 
 
 def psnr(video: Frames, reference: Frames) -> float | None:
@@ -51,11 +51,13 @@ def _ssim(one: Picture, other: Picture) -> float:
     return float(np.mean(luminance * (2 * covariance + 0.03**2) / (variances + 0.03**2)))
 
 
-def similarity_score(video: Frames, reference: Frames, lpips: Any = None) -> dict[str, Any]:
-    """The official fields, with PSNR and SSIM. `lpips` is None without an `Lpips` network."""
+def similarity_score(
+    video: Frames, reference: Frames, lpips: Lpips | None = None
+) -> dict[str, Any]:
+    """The official fields, with PSNR and SSIM. `lpips` comes from `lpips.load_lpips`."""
     check_comparable(video, reference)
     return {
-        "lpips": lpips.mean_distance(video[1:], reference[1:]) if lpips else None,
+        "lpips": float(lpips(video[1:], reference[1:]).mean()) if lpips else None,
         "psnr": psnr(video, reference),
         "ssim": ssim(video, reference),
         "first_frame": 1,

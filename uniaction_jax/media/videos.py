@@ -95,7 +95,7 @@ def write_video(
 
 
 @contextmanager
-def _open(source: VideoSource) -> Iterator[InputContainer]:
+def open_video(source: VideoSource) -> Iterator[InputContainer]:
     if isinstance(source, str | os.PathLike):
         # Absolute, so that FFmpeg never takes a name with a colon for a URL.
         source = Path(source).expanduser().absolute()
@@ -114,7 +114,7 @@ def _open(source: VideoSource) -> Iterator[InputContainer]:
 
 def read_metadata(source: VideoSource) -> dict[str, Any] | None:
     """What `write_video` stored, or None for a video without it."""
-    with _open(source) as file:
+    with open_video(source) as file:
         try:
             metadata = json.loads(file.metadata.get("comment", ""))
         except json.JSONDecodeError:
@@ -125,18 +125,20 @@ def read_metadata(source: VideoSource) -> dict[str, Any] | None:
 @contextmanager
 def stream_video(source: VideoSource) -> Iterator[tuple[Iterator[Picture], float]]:
     """The frames as a player shows them, upright and at a steady rate, and that rate."""
-    with _open(source) as file:
+    with open_video(source) as file:
         stream = file.streams.video[0]
         check_pixels(stream.cctx.height, stream.cctx.width)
         if not stream.guessed_rate:
             raise ValueError(f"{source} states no frame rate. Save it again as MP4.")
         fps, converter = float(stream.guessed_rate), VideoReformatter()
+        steady = _at_steady_rate(_decode(file, source), fps)
+        yield (upright(frame, converter) for frame in steady), fps
 
-        def upright(frame: av.VideoFrame) -> Picture:
-            rgb = converter.reformat(frame, format="rgb24", interpolation=_EXACT).to_ndarray()
-            return np.ascontiguousarray(np.rot90(rgb, round(frame.rotation / 90)), np.uint8)
 
-        yield map(upright, _at_steady_rate(_decode(file, source), fps)), fps
+def upright(frame: av.VideoFrame, converter: VideoReformatter) -> Picture:
+    """A decoded frame in RGB, turned as its file says. Reusing `converter` saves its set-up."""
+    rgb = converter.reformat(frame, format="rgb24", interpolation=_EXACT).to_ndarray()
+    return np.ascontiguousarray(np.rot90(rgb, round(frame.rotation / 90)), np.uint8)
 
 
 def _decode(file: InputContainer, source: VideoSource) -> Iterator[av.VideoFrame]:

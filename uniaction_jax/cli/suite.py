@@ -1,0 +1,125 @@
+"""`uniaction eval suite`"""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from uniaction_jax.cli.model_flags import HostFlags, ModelFlags
+from uniaction_jax.settings import Settings
+
+if TYPE_CHECKING:
+    from uniaction_jax.actions import Family
+    from uniaction_jax.evaluation.suite import Format, Suite
+    from uniaction_jax.evaluation.suite.cases import Case
+    from uniaction_jax.pipeline import UniActionPipeline
+
+STAGES = ("generate", "score", "report")
+
+
+def suite(
+    *,
+    output: Path,
+    cases: Path | None = None,
+    counterfactuals: bool = False,
+    kind: str = "ball",
+    stages: str | None = None,
+    compare: Path | None = None,
+    lpips_weights: Path | None = None,
+    overwrite: bool = False,
+    model: ModelFlags | None = None,
+    settings: Annotated[Settings, Parameter(name="*", group="Sampling")] = Settings(),
+) -> None:
+    """Generate a list of cases, score them and write a report. A rerun does only what is left.
+
+    Parameters
+    ----------
+    output
+        The suite's folder.
+    cases
+        A table with image, prompt and condition, or folders that each hold first-frame.png,
+        prompt.txt and .npz actions. With no model, the cases are only laid out, for any model.
+    counterfactuals
+        Add rotated and reversed forces, the other keys, and mirrored and frozen poses.
+    kind
+        How forces are scored where a case does not say: `ball`, `domino` or `flower-sway`.
+    stages
+        Some of `generate,score,report`. By default, all that the flags allow.
+    compare
+        Another scored suite of the same cases, to compare with video by video.
+    lpips_weights
+        A folder with LPIPS's two weight files, for the cases that have a reference video.
+    overwrite
+        Generate the videos that exist again.
+    """
+    from uniaction_jax.evaluation.suite import Suite, read_cases, score_suite, write_report
+    from uniaction_jax.evaluation.suite.plan import REQUESTS
+    from uniaction_jax.evaluation.suite.report import PAGE
+
+    default = STAGES if model else () if cases else STAGES[1:]
+    chosen = set(stages.replace(",", " ").split() if stages else default)
+    if not chosen <= set(STAGES) or ("generate" in chosen and not model):
+        raise ValueError(f"--stages takes some of {','.join(STAGES)}; generate needs --base-model.")
+    if counterfactuals and not cases:
+        raise ValueError("Counterfactuals are added when a suite is laid out. Give --cases too.")
+    output, listed = output.expanduser(), cases and read_cases(cases.expanduser(), kind)
+    other = Suite.open(compare.expanduser()) if compare else None
+    pipe = lpips = None
+    if model:
+        HostFlags().start()
+        pipe = model.open()
+    if lpips_weights:
+        from uniaction_jax.evaluation.lpips import load_lpips
+
+        lpips = load_lpips(lpips_weights)
+    if listed:
+        run = Suite.plan(output, listed, *_target(pipe, settings, listed), counterfactuals)
+    else:
+        run = Suite.open(output)
+    if pipe and "generate" in chosen:
+        _generate(run, pipe, settings, overwrite)
+    if "score" in chosen:
+        score_suite(run, lpips)
+    if "report" in chosen:
+        for family, summary in write_report(run, other)["families"].items():
+            means = (summary["all"][name]["mean"] for name in ("score", "no_action"))
+            ours, baseline = ("undefined" if mean is None else f"{mean:.3f}" for mean in means)
+            print(f"{family}: {ours} (no action: {baseline})")
+    print(output / (PAGE if "report" in chosen else REQUESTS))
+
+
+def _target(
+    pipe: "UniActionPipeline | None", settings: Settings, cases: "list[Case]"
+) -> "tuple[Format, tuple[Family, ...]]":
+    """The model's video format and families; with no model, the official release's."""
+    import numpy as np
+
+    from uniaction_jax.actions import Condition
+    from uniaction_jax.actions.condition import DEFAULT_FPS
+    from uniaction_jax.evaluation.scale import OFFICIAL_FRAMES, OFFICIAL_SIZE
+    from uniaction_jax.evaluation.suite import Format
+    from uniaction_jax.pipeline import Request
+
+    if pipe:
+        shot = pipe.check(Request(np.zeros((1, 1, 3), np.uint8), "", None, settings))
+        return Format(shot.num_frames, shot.clip.height, shot.clip.width, shot.fps), shot.families
+    tracks = {track.family: track for case in cases for track in case.condition.tracks}
+    video = Format(
+        settings.num_frames or OFFICIAL_FRAMES,
+        settings.height or OFFICIAL_SIZE[0],
+        settings.width or OFFICIAL_SIZE[1],
+        DEFAULT_FPS,
+    )
+    return video, Condition(tuple(tracks.values())).implied_families()
+
+
+def _generate(run: "Suite", pipe: "UniActionPipeline", settings: Settings, overwrite: bool) -> None:
+    from uniaction_jax.cli.request_list import read_requests
+    from uniaction_jax.evaluation.suite.plan import REQUESTS
+    from uniaction_jax.pipeline.many import generate_all
+
+    flags = {"image": None, "prompt": "", "condition": None, "overlay": False}
+    requests = read_requests(run.folder / REQUESTS, None, flags | dataclasses.asdict(settings))
+    named = {str(request.output): request for request in requests.values()}
+    generate_all(pipe, named, overwrite=overwrite)

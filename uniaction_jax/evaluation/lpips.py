@@ -1,0 +1,101 @@
+"""LPIPS 0.1 on AlexNet, from the two weight files that its authors and torchvision publish."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+from jaxtyping import Array, Float, UInt8
+
+from uniaction_jax.convert import pth
+from uniaction_jax.evaluation.similarity import Lpips
+from uniaction_jax.media.images import Frames
+
+ALEXNET_FILE, HEADS_FILE = "alexnet-owt-7be5be79.pth", "alex.pth"
+
+_MEAN, _SPREAD = (-0.030, -0.088, -0.188), (0.458, 0.448, 0.450)
+_SMALLEST_SIDE = 31
+_BATCH = 4
+
+
+class Stage(NamedTuple):
+    layer: int  # in torchvision's `features`
+    shape: tuple[int, int, int, int]
+    stride: int = 1
+    padding: int = 1
+    pooled_input: bool = False
+
+
+STAGES = (
+    Stage(0, (64, 3, 11, 11), stride=4, padding=2),
+    Stage(3, (192, 64, 5, 5), padding=2, pooled_input=True),
+    Stage(6, (384, 192, 3, 3), pooled_input=True),
+    Stage(8, (256, 384, 3, 3)),
+    Stage(10, (256, 256, 3, 3)),
+)
+
+
+class StageWeights(NamedTuple):
+    kernel: Float[Array, "out in height width"]
+    bias: Float[Array, "out"]
+    head: Float[Array, "1 out 1 1"]
+
+
+def load_lpips(folder: str | os.PathLike[str], device: str | None = None) -> Lpips:
+    """A function that gives each pair of frames its distance. `device` is a JAX platform's name."""
+    try:
+        place = jax.local_devices(backend=device)[0]
+    except RuntimeError as error:
+        raise ValueError(f"JAX has no {device} device here. Leave the device out.") from error
+    files = {
+        name: pth.read(epath.Path(Path(folder, name).expanduser()))
+        for name in (ALEXNET_FILE, HEADS_FILE)
+    }
+
+    def tensor(file: str, name: str, shape: tuple[int, ...]) -> Array:
+        if name not in files[file] or tuple(files[file][name].shape) != shape:
+            raise ValueError(f"{Path(folder, file)} has no {name} of {shape}. Download it again.")
+        return jax.device_put(files[file][name].read().astype(np.float32), place)
+
+    weights = [
+        StageWeights(
+            tensor(ALEXNET_FILE, f"features.{stage.layer}.weight", stage.shape),
+            tensor(ALEXNET_FILE, f"features.{stage.layer}.bias", stage.shape[:1]),
+            tensor(HEADS_FILE, f"lin{number}.model.1.weight", (1, stage.shape[0], 1, 1)),
+        )
+        for number, stage in enumerate(STAGES)
+    ]
+
+    def distances(video: Frames, reference: Frames) -> Float[np.ndarray, "frames"]:
+        if min(video.shape[1:3]) < _SMALLEST_SIDE:
+            raise ValueError(f"LPIPS needs frames of at least {_SMALLEST_SIDE} pixels a side.")
+        batches = (slice(start, start + _BATCH) for start in range(0, len(video), _BATCH))
+        return np.concatenate([_distance(weights, video[at], reference[at]) for at in batches])
+
+    return distances
+
+
+@jax.jit
+def _distance(
+    weights: list[StageWeights], one: UInt8[Array, "n h w 3"], other: UInt8[Array, "n h w 3"]
+) -> Float[Array, "n"]:
+    x = (jnp.concatenate([one, other]) / 127.5 - 1 - jnp.array(_MEAN)) / jnp.array(_SPREAD)
+    total = jnp.zeros(len(one))
+    for stage, (kernel, bias, head) in zip(STAGES, weights, strict=True):
+        if stage.pooled_input:
+            x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "VALID")
+        x = jax.lax.conv_general_dilated(
+            x,
+            kernel,
+            (stage.stride, stage.stride),
+            [(stage.padding, stage.padding)] * 2,
+            dimension_numbers=("NHWC", "OIHW", "NHWC"),
+            precision="highest",
+        )
+        x = jax.nn.relu(x + bias)
+        first, second = jnp.split(x / (jnp.linalg.norm(x, axis=-1, keepdims=True) + 1e-10), 2)
+        total += ((first - second) ** 2 * head.ravel()).sum(axis=-1).mean(axis=(1, 2))
+    return total

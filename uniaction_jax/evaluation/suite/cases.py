@@ -1,0 +1,76 @@
+"""What a suite starts from: a table of cases, or folders laid out as the official examples."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from uniaction_jax.actions import Condition, conditions
+from uniaction_jax.evaluation.force import force_rule
+from uniaction_jax.tables import Row, read_table
+
+FIRST_FRAME, PROMPT = "first-frame.png", "prompt.txt"
+
+
+class Case(NamedTuple):
+    source: str  # cases that share one are resampled together
+    name: str
+    image: Path
+    prompt: str
+    condition: Condition
+    force_kind: str = "ball"
+    reference: Path | None = None  # the true video, for similarity
+
+
+def read_cases(path: Path, force_kind: str = "ball") -> list[Case]:
+    """`force_kind` is for the cases that do not state a `kind`."""
+    force_rule(force_kind)
+    cases = list((_from_folders if path.is_dir() else _from_table)(path, force_kind))
+    if not cases:
+        raise ValueError(
+            f"{path} holds no cases. Give a table with image, prompt and condition, or folders "
+            f"that each hold {FIRST_FRAME}, {PROMPT} and .npz actions."
+        )
+    return cases
+
+
+def _from_folders(root: Path, force_kind: str) -> Iterator[Case]:
+    for image in sorted(root.rglob(FIRST_FRAME)):
+        folder = image.parent
+        source = root.resolve().name if folder == root else folder.relative_to(root).as_posix()
+        prompt = (folder / PROMPT).read_text("utf-8-sig").strip()
+        for path in sorted(folder.rglob("[!.]*.npz")):
+            if next(p for p in path.parents if (p / FIRST_FRAME).exists()) == folder:
+                yield Case(
+                    source, path.stem, image, prompt, conditions.load_condition(path), force_kind
+                )
+
+
+def _from_table(table: Path, force_kind: str) -> Iterator[Case]:
+    for row in read_table(table, ("image", "prompt", "condition")):
+        try:
+            yield _from_row(row, table.parent, force_kind)
+        except (ValueError, OSError) as error:
+            raise ValueError(f"{table}: line {row.line}: {error}") from error
+
+
+def _from_row(row: Row, folder: Path, force_kind: str) -> Case:
+    cells = {column: str(value) for column, value in row.items() if value not in ("", None)}
+    paths = {
+        column: folder / Path(cells[column]).expanduser()
+        for column in ("image", "condition", "reference")
+        if column in cells
+    }
+    for column in ("image", "condition", *paths):
+        if column not in paths or not paths[column].is_file():
+            raise ValueError(f"its {column}, {cells.get(column, '')!r}, is not a file in {folder}.")
+    kind = cells.get("kind", force_kind).lower()
+    force_rule(kind)
+    return Case(
+        source=cells.get("source", cells["image"]),
+        name=cells.get("name", paths["condition"].stem),
+        image=paths["image"],
+        prompt=cells.get("prompt", ""),
+        condition=conditions.load_condition(paths["condition"]),
+        force_kind=kind,
+        reference=paths.get("reference"),
+    )

@@ -156,9 +156,12 @@ def launch(
 
     def kernel(rows: Any, row_numbers: Any, streamed: Any, *refs: Any) -> None:
         out, scratch = refs[:2], refs[2:]
-        computing = lax.axis_index("warpgroup") < 2
-        pl.when(computing)(partial(_compute, compute, rows, row_numbers, out, *scratch))
-        pl.when(~computing)(partial(_stream, streamed, steps, scratch[1]))
+        # One if-else, or the streaming branch's values would hold registers through the other.
+        lax.cond(
+            lax.axis_index("warpgroup") < 2,
+            partial(_compute, compute, rows, row_numbers, out, *scratch),
+            partial(_stream, streamed, steps, scratch[1]),
+        )
 
     call = partial(
         plgpu.kernel,

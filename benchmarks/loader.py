@@ -3,13 +3,14 @@
     python -m benchmarks.loader --clips 2000 --rows 40000 400000
 
 The codec only pools pixels, so that caching shows the cost of everything around the VAE. The
-large caches have a real index over shards that are holes in the disk.
+large caches have a real index over links to one shard.
 """
 
 import argparse
 import itertools
 import multiprocessing
 import re
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -73,13 +74,15 @@ def enlarge(folder: Path, rows: int) -> None:
     origin = planning.made_of(read_sources(table), open_backbone(TINY), CLIP, 16)
     names = [f"{n:020x}" for n in range(-(-rows // small.format.samples_a_shard))]
     header = small.header | {"made_of": origin, "sample_shards": names}
-    index, stamps = (np.resize(array, rows) for array in (small.index, small.stamps))
-    large, place = small._replace(header=header, index=index, stamps=stamps), folder / str(rows)
-    (place / "shards").mkdir(parents=True)
-    for records in (large.samples(epath.Path(place)), large.prompts(epath.Path(place))):
-        for shard in range(len(records.names)):
-            with records.path(shard).open("wb") as file:
-                file.truncate(records.size(shard))
+    index, stamps = (array[:1].repeat(rows, axis=0) for array in (small.index, small.stamps))
+    large, place = Contents(header, index, small.prompt_lengths, stamps), folder / str(rows)
+    shutil.copytree(folder / "small", place)
+    records, first = large.samples(epath.Path(place)), small.samples(epath.Path(folder / "small"))
+    for shard in range(len(names) - 1):
+        Path(records.path(shard)).hardlink_to(first.path(0))
+    records.path(len(names) - 1).write_bytes(
+        first.path(0).read_bytes()[: records.size(len(names) - 1)]
+    )
     large.save(epath.Path(place))
 
 
@@ -104,7 +107,7 @@ def start(folder: Path, rows: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--clips", type=int, default=2000)
+    parser.add_argument("--clips", type=int, default=2000, help="at least 512, a shard")
     parser.add_argument("--rows", type=int, nargs="*", default=[40_000, 400_000])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

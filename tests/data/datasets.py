@@ -25,14 +25,14 @@ def write_numbered_video(path, count, fps=16, size=(16, 32), first=0):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", options={"movflags": "+faststart"}) as file:
         stream = file.add_stream("libx264", Fraction(fps).limit_denominator(1001))
-        stream.codec_context.options = {
+        stream.cctx.options = {
             "crf": "1",
             "g": "12",
             "bf": "2",
             "preset": "ultrafast",
             "threads": "1",
         }
-        stream.codec_context.height, stream.codec_context.width = size
+        stream.cctx.height, stream.cctx.width = size
         for number in range(first, first + count):
             pixels = np.full((*size, 3), number * LEVELS_A_FRAME % 256, np.uint8)
             file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))

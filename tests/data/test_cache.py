@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 
+import av
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from etils import epath
 from etils.epath import backend, gpath
 
+from tests import commands
 from tests.data.datasets import (
     CLIP,
     MeanCodec,
@@ -19,7 +21,7 @@ from tests.data.datasets import (
     write_table,
 )
 from tests.goldens import I2V, TI2V, expected, relative_error
-from uniaction_jax import cli, data, media
+from uniaction_jax import data, media
 from uniaction_jax.actions import FAMILIES, conditions
 from uniaction_jax.checkpoints import open_backbone
 from uniaction_jax.data import shards
@@ -38,25 +40,52 @@ def contents(cache):
 
 def test_the_command_caches_what_the_encoders_give(tmp_path, capsys, monkeypatch):
     video, text = expected("vae")["video"], expected("text")
-    media.write_video(tmp_path / "a.mp4", video, 16, crf=0)
+    media.write_video(tmp_path / "a.mp4", video, 16)
     rows = [{"video": "a.mp4", "prompt": str(text["prompt_text"]), "condition": ""}]
-    table, size = write_table(tmp_path / "t.csv", rows), "--height 48 --width 80 --num-frames 9"
-    monkeypatch.setattr(jax, "device_count", lambda: 1)  # the programs of the VAE's own tests
-    monkeypatch.setattr("uniaction_jax.cli.model_flags.HostFlags.start", lambda self: None)
-    places = ["--base-model", I2V, "--sources", table, "--output", tmp_path / "cache"]
-    cli.main(["cache", *map(str, places), *size.split()])
+    table, size = (
+        write_table(tmp_path / "t.csv", rows),
+        {"height": 48, "width": 80, "num_frames": 9},
+    )
+    monkeypatch.setattr(jax, "device_count", lambda: 1)  # to share the VAE tests' programs
+    commands.run("cache", base_model=I2V, sources=table, output=tmp_path / "cache", **size)
     assert "1 samples" in capsys.readouterr().out
     backbone, mesh = open_backbone(I2V), Layout().mesh()
     cache = data.open_cache(tmp_path / "cache", backbone)
     sample, frames = cache.sample(0, FAMILIES), media.read_video(tmp_path / "a.mp4").frames
     with jax.set_mesh(mesh):
         codec = backbone.load_codec(mesh, jnp.float32)
-        np.testing.assert_array_equal(sample.latents, codec.encode(frames[None])[0])
-        np.testing.assert_array_equal(
-            sample.first_frame, codec.encode_first_frame(frames[:1], 9)[0]
-        )
+        wanted = codec.encode(frames[None])[0], codec.encode_first_frame(frames[:1], 9)[0]
+    np.testing.assert_equal(sample[:2], wanted)
     assert relative_error(sample.text, text["prompt_context"]) < 1e-5
     assert relative_error(cache.empty_text, text["empty_context"]) < 1e-5
+
+
+@pytest.mark.exhaustive
+def test_two_hosts_of_two_devices_share_the_work(table, monkeypatch):
+    monkeypatch.undo()  # the other processes have shards of the usual size
+    table.write_text(table.read_text() + "4.mp4,more,4.npz\n" * 600)
+    options = {"base_model": I2V, "sources": table, "height": 16, "width": 32, "num_frames": 9}
+    commands.finish(
+        commands.start_two_hosts("cache", devices=2, output=table.parent / "two", **options)
+    )
+    backbone = open_backbone(I2V)
+    shared, alone = data.open_cache(table.parent / "two", backbone), build(table, backbone)
+    assert shared.fingerprint == alone.fingerprint
+    for mine, theirs in zip(*map(jax.tree.leaves, map(contents, (shared, alone))), strict=True):
+        np.testing.assert_allclose(mine, theirs, atol=1e-4)
+
+
+def test_damage_that_only_decoding_shows_is_listed_and_the_rest_kept(table):
+    video, backbone = table.parent / "9.mp4", quick_backbone()
+    whole = video.read_bytes()
+    with av.open(video) as file:
+        start = [packet.pos for packet in file.demux() if packet.size][-2]
+    video.write_bytes(whole[:start].ljust(len(whole), b"\xff"))
+    with pytest.raises(ValueError, match=r"(?s)1 of the samples.*rest is kept.*row 11 \(9\.mp4\)"):
+        build(table)
+    video.write_bytes(whole)
+    assert len(build(table, backbone)) == 12
+    assert backbone.encoded == [8]
 
 
 def test_a_cache_is_as_small_as_its_content(table):
@@ -139,6 +168,10 @@ def test_a_current_cache_is_only_opened_even_after_a_move(table, tmp_path_factor
     assert not backbone.encoded
 
 
+def another_video_of_the_same_size(folder):
+    (folder / "2.mp4").write_bytes((folder / "2.mp4").read_bytes().replace(b"x264", b"y264"))
+
+
 def another_force(folder):
     conditions.save_condition(
         folder / "9.npz", conditions.force((0.1, 0.1), (0.2, 0.2)), overwrite=True
@@ -149,7 +182,7 @@ def another_force(folder):
     ("edit", "options", "message", "batches"),
     [
         (another_force, {}, "9.npz has changed", 1),
-        (lambda folder: write_numbered_video(folder / "2.mp4", 10), {}, "2.mp4 has changed", 1),
+        (another_video_of_the_same_size, {}, "2.mp4 has changed", 1),
         (
             lambda f: (f / "clips.csv").write_text(
                 (f / "clips.csv").read_text().replace("ball", "cube")

@@ -32,7 +32,6 @@ def test_states_match_the_official_code_with_one_compilation(layout):
 
 
 def test_bfloat16_stays_close():
-    print(errors(Layout(), jnp.bfloat16))
     assert 1e-4 < max(errors(Layout(), jnp.bfloat16)) < 0.03
 
 

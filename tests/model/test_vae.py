@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from PIL import Image
 
 from tests.goldens import I2V, INPUTS, TI2V, channels_last, expected, relative_error
@@ -50,13 +51,18 @@ def test_encoding_and_decoding_match_the_official_code(folder):
 
 @pytest.mark.parametrize(
     ("folder", "layout"),
-    [(I2V, Layout(2, 2, 2)), (I2V, Layout(sequence=3)), (TI2V, Layout(fsdp=2, sequence=3))],
-    ids=["6 rows on 8", "6 rows on 3", "2 rows on 6"],
+    [
+        pytest.param(I2V, Layout(2, 2, 2), id="6 rows on 8"),
+        pytest.param(I2V, Layout(sequence=3), id="6 rows on 3", marks=pytest.mark.exhaustive),
+        pytest.param(I2V, Layout(fsdp=4), id="6 rows on 4", marks=pytest.mark.exhaustive),
+        pytest.param(TI2V, Layout(1, 2, 3), id="2 rows on 6", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_a_clip_split_by_rows_gives_the_same(folder, layout):
     check_against_golden(folder, layout)
 
 
+@pytest.mark.exhaustive
 def test_whole_clips_spread_over_the_devices():
     video, latents, _ = golden(I2V)
     clips = np.concatenate([255 - video, video])
@@ -65,7 +71,7 @@ def test_whole_clips_spread_over_the_devices():
     assert relative_error(both_latents[:1], call("encode", I2V, 255 - video)) < 1e-5
 
 
-def test_the_first_frame_matches_with_a_third_of_the_work(monkeypatch):
+def test_the_first_frame_matches_and_skips_what_has_settled(monkeypatch):
     image = np.asarray(Image.open(INPUTS / "first-frame.png").convert("RGB"))[None]
     steps, step = [], streaming.step
     counted = functools.wraps(step)(lambda *arguments: steps.append(1) or step(*arguments))
@@ -96,28 +102,39 @@ def test_a_longer_clip_compiles_nothing_and_starts_the_same():
     np.testing.assert_array_equal(longer[1][:, :9], short[1])
 
 
+@pytest.mark.exhaustive
 def test_bfloat16_stays_close():
     video, latents, pixels = golden(I2V)
     errors = (
         relative_error(call("encode", I2V, video, dtype=jnp.bfloat16), latents),
         relative_error(call("decode", I2V, latents, dtype=jnp.bfloat16) - 127.0, pixels - 127.5),
     )
-    print(errors)
     assert min(errors) > 1e-4 and max(errors) < 0.05
 
 
-@pytest.mark.parametrize(
-    ("kernel", "strides"), [((3, 3, 3), (1, 1)), ((3, 1, 1), (2, 1)), ((1, 3, 3), (1, 2))]
-)
-def test_the_accelerators_convolution_equals_the_cpus(kernel, strides):
-    rng = np.random.default_rng(0)
-    x, weight = rng.random((2, 5, 6, 8, 3), np.float32), rng.random((4, 3, *kernel), np.float32)
-    ways = layers.convolve_at_once, layers.convolve_by_frames
-    results = [
-        jax.jit(way, static_argnums=(2, 3, 4))(x, weight, *strides, ((0, 1), (1, 1)))
-        for way in ways
-    ]
-    assert relative_error(*results) < 1e-6
+@pytest.mark.parametrize(("width", "frames"), [(4, 4), (64, 2), (64, 4)], ids=str)
+def test_the_cpus_convolutions_equal_the_accelerators(width, frames, monkeypatch):
+    conv = layers.Conv(width, width, layers.CUBE, jnp.float32, nnx.Rngs(0))
+    clip = np.random.default_rng(0).normal(size=(3, 2, frames, 3, 5, width)).astype(np.float32)
+
+    def convolved():
+        split = streaming.Split(rows=3, devices=2)
+        windows = streaming.stream(
+            lambda *a: layers.Conv.__call__(*a), conv, map(split.scatter, clip), split
+        )
+        return np.stack(list(map(split.gather, windows)))
+
+    with jax.set_mesh(Layout(sequence=2).mesh()):
+        on_cpu = convolved()
+        monkeypatch.setattr(layers, "on_cpu", lambda: False)
+        assert 0 < relative_error(on_cpu, convolved()) < 1e-5
+
+
+@pytest.mark.exhaustive
+@both
+def test_the_accelerators_convolution_matches_too(folder, monkeypatch):
+    monkeypatch.setattr(layers, "on_cpu", lambda: False)
+    check_against_golden(folder, Layout(data=5))  # a mesh that no other test has compiled for
 
 
 @pytest.mark.parametrize("shape", [(8, 48, 80), (9, 44, 80), (9, 48, 81)])

@@ -18,9 +18,11 @@ from uniaction_jax.data import encoding, files, official, planning
 from uniaction_jax.data.cache import Cache
 from uniaction_jax.data.shards import ARRAYS, HEADER, SHARDS, Contents
 from uniaction_jax.data.sources import Stream, read_sources
-from uniaction_jax.data.survey import Dataset, changed_files, from_every_host
+from uniaction_jax.data.stamps import changed_files
+from uniaction_jax.data.survey import Dataset, from_every_host
 from uniaction_jax.model.config import Clip
 from uniaction_jax.parallel import Layout
+from uniaction_jax.parallel.hosts import is_writer
 
 
 def open_cache(path: str | os.PathLike[str], backbone: Backbone, *, held_out: float = 0.0) -> Cache:
@@ -29,7 +31,7 @@ def open_cache(path: str | os.PathLike[str], backbone: Backbone, *, held_out: fl
     `held_out` is the share of the episodes to keep out of training.
     """
     _check_share(held_out)
-    given = epath.Path(path).expanduser().absolute()
+    given = files.locate(path)
     folder = given.parent if given.name == HEADER else given
     if (folder / HEADER).exists():
         contents = Contents.load(folder)
@@ -78,7 +80,7 @@ def build_cache(
     fps = backbone.fps if fps is None else fps
     if clip.num_frames < 2 or not 0 < fps < math.inf:
         raise ValueError(f"Cannot train on clips of {clip.num_frames} frames at {fps} fps.")
-    streams, folder = read_sources(sources, stride), epath.Path(output).expanduser().absolute()
+    streams, folder = read_sources(sources, stride), files.locate(output)
     origin = planning.made_of(streams, backbone, clip, fps)
     if not _is_current(folder, streams, origin, overwrite):
         _build(Dataset(streams, clip, fps), folder, backbone, mesh, dtype, families, origin)
@@ -153,14 +155,14 @@ def _build(
     with jax.set_mesh(local):
         if shards := encoding.my_shards(texts):
             encoder = backbone.load_text_encoder(local, dtype)
-            encoding.write_prompts(encoder, [*prompts.values()], texts, shards, layout.dtype)
+            encoding.write_prompts(encoder, list(prompts.values()), texts, shards, layout.dtype)
             del encoder
         if shards := encoding.my_shards(samples):
             codec = backbone.load_codec(local, dtype)
             problems = encoding.write_samples(codec, dataset, rows, samples, shards, layout)
     problems = [problem for found in from_every_host(problems) for problem in found]
     files.refuse_bad_samples(problems, "Mend them and run again; the rest is kept:")
-    if jax.process_index() == 0:
+    if is_writer():
         (folder / HEADER).unlink(missing_ok=True)
         contents.save(folder)
     from_every_host(None)

@@ -43,13 +43,13 @@ def my_shards(records: Records) -> list[int]:
 
 def write_prompts(
     encoder: TextEncoder,
-    ids: Sequence[Sequence[int]],
+    ids: Sequence[np.ndarray],
     records: Records,
     shards: list[int],
     dtype: str,
 ) -> None:
     for shard in track(shards, "Encoding prompts"):
-        states = [encode_prompt(encoder, ids[number]) for number in records.members(shard)]
+        states = [encode_prompt(encoder, ids[number].tolist()) for number in records.members(shard)]
         if not all(np.isfinite(prompt).all() for prompt in states):
             raise ValueError("The text encoder's output is not finite. Check its weights.")
         records.write(shard, [prompt.astype(dtype) for prompt in states])
@@ -83,7 +83,8 @@ def write_samples(
     decoded = files.in_threads(decode, jobs, group=batch_size // devices, threads=2 * devices + 2)
     problems: list[str] = []
     for shard in track(shards, "Encoding videos"):
-        parts, known = [], len(problems)
+        parts: list[np.ndarray] = []
+        known = len(problems)
         members = itertools.islice(decoded, len(records.members(shard)))
         for batch in itertools.batched(members, batch_size):
             problems += [item for item in batch if isinstance(item, str)]

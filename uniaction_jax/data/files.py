@@ -18,6 +18,12 @@ def is_local(path: str) -> bool:
     return "://" not in path
 
 
+def locate(path: str | os.PathLike[str]) -> epath.Path:
+    """Absolute. epath's own `resolve` would put a bucket under the working folder."""
+    given = epath.Path(path)
+    return given.expanduser().resolve() if is_local(str(given)) else given
+
+
 def size_and_time(path: str) -> tuple[int, int]:
     """(-1, -1) for a missing file. epath alone is slow here, and rounds times to seconds."""
     try:
@@ -38,8 +44,8 @@ def digest(*parts: object) -> str:
     return summary.hexdigest()[:20]
 
 
-def file_digest(path: str | epath.Path) -> str:
-    with epath.Path(path).open("rb") as file:
+def file_digest(path: epath.Path) -> str:
+    with path.open("rb") as file:
         return digest(*map(digest, iter(functools.partial(file.read, 2**24), b"")))
 
 
@@ -47,7 +53,7 @@ def in_threads[A, B](
     function: Callable[[A], B], items: Iterable[A], group: int = 1, threads: int = THREADS
 ) -> Iterator[B]:
     """`map`, working a little ahead. Items go to the threads in groups, for when each is quick."""
-    jobs = (
+    jobs: Iterator[Callable[[], list[B]]] = (
         functools.partial(list, map(function, some)) for some in itertools.batched(items, group)
     )
     return itertools.chain.from_iterable(read_ahead(jobs, threads))

@@ -93,4 +93,5 @@ def _batch(
     text = batch_text([*texts, longest_text], cache.text_length)
     padded = batch_elements([*elements, padding(entries["elements"].max())])
     text, padded = jax.tree.map(lambda array: array[:-1], (text, padded))
-    return Batch(np.stack(latents), FirstFrame(np.stack(first_frames)), text, padded, ids[rows])
+    first_frame = FirstFrame._make([np.stack(first_frames)])
+    return Batch(np.stack(latents), first_frame, text, padded, ids[rows])

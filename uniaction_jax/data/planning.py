@@ -13,7 +13,7 @@ from uniaction_jax.data.cache import INDEX, MAX_FAMILIES
 from uniaction_jax.data.files import digest, file_digest
 from uniaction_jax.data.shards import PROMPTS_A_SHARD, Contents, Format
 from uniaction_jax.data.sources import Stream
-from uniaction_jax.data.survey import STAMP, Checked, Dataset
+from uniaction_jax.data.survey import Checked, Dataset
 from uniaction_jax.model.config import Clip
 from uniaction_jax.tokenizer import Tokenizer
 
@@ -88,7 +88,7 @@ def plan(
         "prompt_shards": prompt_shards,
     }
     lengths = np.array([len(ids) for ids in prompts.values()], np.int64)
-    return Contents(header, index, lengths, np.array([row.stamp for row in rows], STAMP))
+    return Contents(header, index, lengths, np.array([row.stamps for row in rows], np.int64))
 
 
 def _identities(dataset: Dataset, rows: Sequence[Checked]) -> dict[str, int]:

@@ -104,7 +104,8 @@ def read_robot(recording: Recording) -> Episode:
             f"(fx, fy, cx, cy) and world2cam, in JSON: {error!r}"
         ) from error
     _check_count(name, len(joints), recording.video.num_frames)
-    pose = conditions.panda(joints, gripper, [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], world2cam)
+    lens = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+    pose = conditions.panda(joints, gripper, lens, world2cam)
     return _visible(recording, pose, recording.spread_frames())
 
 

@@ -12,8 +12,9 @@ import dataclasses
 import functools
 import io
 import math
+import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from etils import epath
@@ -89,7 +90,8 @@ class Format:
         return 2 ** min(9, max(3, int(math.log2(SHARD_BYTES / self.video_bytes) + 0.1)))
 
 
-class Contents(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Contents:
     """All that a cache holds besides its shards. Prompt 0 is the empty one."""
 
     header: dict[str, Any]
@@ -121,8 +123,8 @@ class Contents(NamedTuple):
         marks = {"schema": SCHEMA, stored.VERSION_KEY: stored.FORMAT_VERSION}
         stored.write_json(folder / HEADER, marks | self.header)
         used = {*self.header["sample_shards"], *self.header["prompt_shards"]}
-        for path in list((folder / SHARDS).glob(f"{'[0-9a-f]' * len(files.digest())}.bin")):
-            if path.stem not in used:
+        for path in list((folder / SHARDS).iterdir()):
+            if re.fullmatch(r"[0-9a-f]{20}\.bin", path.name) and path.stem not in used:
                 path.unlink()
 
     @staticmethod
@@ -152,10 +154,10 @@ class Contents(NamedTuple):
             elements = record[boundary:].view(ELEMENT)
             return Stored(videos[0], first_frame, text(int(prompt_of[number])), elements)
 
-        made_of = header["made_of"]
+        frames, height, width = header["made_of"]["size"]
         return Cache(
-            clip=Clip(*made_of["size"], tuple(header["stride"])),
-            fps=made_of["fps"],
+            clip=Clip(frames, height, width, tuple(header["stride"])),
+            fps=header["made_of"]["fps"],
             content=header["content"],
             streams=[StreamInfo(*stream) for stream in header["streams"]],
             identities=dict(header["identities"]),

@@ -8,7 +8,7 @@ from typing import Any
 from etils import epath
 
 from uniaction_jax.convert.files import Fields, read_json
-from uniaction_jax.data.files import is_local
+from uniaction_jax.data.files import is_local, locate
 from uniaction_jax.tables import Row, read_table
 
 SCHEMA = "uniaction-training-sources"
@@ -71,7 +71,7 @@ def read_sources(path: str | os.PathLike[str], stride: int | None = None) -> lis
 
     `stride` is for the streams that state none.
     """
-    file = epath.Path(path).expanduser().absolute()
+    file = locate(path)
     if stride is not None and stride < 1:
         raise ValueError(f"The stride between windows is at least 1 frame, not {stride}.")
     if file.is_dir():
@@ -105,8 +105,9 @@ def _stream(entry: Any, manifest: epath.Path, stride: int | None) -> Stream:
             f"{', '.join(COLUMNS)}."
         )
     kinds = {"weight": float, "fps": float, "stride": int, "samples": int}
-    numbers = {key: entry.number(key, kind) for key, kind in kinds.items() if key in entry}
-    return Stream(name, table, str(root), reader, **{"stride": stride} | numbers)
+    numbers: dict[str, Any] = {"stride": stride}
+    numbers |= {key: entry.number(key, kind) for key, kind in kinds.items() if key in entry}
+    return Stream(name, table, str(root), reader, **numbers)
 
 
 def _implied_reader(name: str, table: epath.Path) -> str:

@@ -31,7 +31,7 @@ def probe(path: str) -> tuple[VideoInfo, list[int] | None]:
     """A video's facts, and its frames' timestamps if it has any. It decodes only one frame."""
     with _open(path) as file:
         stream = file.streams.video[0]
-        check_pixels(stream.codec_context.height, stream.codec_context.width)
+        check_pixels(stream.cctx.height, stream.cctx.width)
         first, stamps, stored = None, [], 0
         for packet in file.demux(stream):
             first = first or next(iter(packet.decode()), None)
@@ -82,4 +82,6 @@ def _from_timestamp(file: InputContainer, timestamp: int) -> Iterator[VideoFrame
 def _open(path: str) -> Iterator[InputContainer]:
     with ExitStack() as stack:
         source = path if is_local(path) else stack.enter_context(epath.Path(path).open("rb"))
-        yield stack.enter_context(open_video(source))
+        file = stack.enter_context(open_video(source))
+        file.streams.video[0].cctx.thread_count = 1  # the caller reads several videos at once
+        yield file

@@ -5,7 +5,7 @@ Axes: b batch, f frames, h rows, w columns, c channels. Capitals count latents.
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -88,10 +88,10 @@ def decode_to_bytes(decoder: Decoder, latents: Frames, window: Window) -> UInt8[
 
 def _settling(windows: Iterator[Array], frame: int) -> Iterator[Array]:
     """The windows up to the one that holds `frame`, and then that one's last frame for ever."""
-    x = next(windows)
-    yield x
-    for x in itertools.islice(windows, -(-frame // x.shape[1])):  # noqa: B020
+    for number, x in enumerate(windows):
         yield x
+        if number * x.shape[1] >= frame:
+            break
     yield from itertools.repeat(_hold_last_frame(x))
 
 
@@ -100,7 +100,10 @@ def _hold_last_frame(x: Frames) -> Frames:
     return jnp.zeros_like(x) + x[:, -1:]
 
 
-def _fetch(windows: Iterable[Array], split: Split) -> Iterator[np.ndarray]:
+def _fetch(windows: Iterator[Array], split: Split) -> Iterator[np.ndarray]:
     """Each window on the host, fetched while the devices work on the next."""
-    for x, _ in itertools.pairwise(itertools.chain(windows, [None])):
+    x = next(windows)
+    for following in windows:
         yield split.gather(x)
+        x = following
+    yield split.gather(x)

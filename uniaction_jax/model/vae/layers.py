@@ -3,24 +3,19 @@
 Axes: b batch, f frames, h rows, w columns, c channels.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from einops import rearrange, repeat
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
 
 from kernels_pallas import attention
 from uniaction_jax.model.layers import fan_in_uniform, precision, rms_norm
+from uniaction_jax.model.vae import cpu
 from uniaction_jax.model.vae.window import Frames, Window
 from uniaction_jax.parallel import parameter
 
 CUBE = (3, 3, 3)
-
-type Kernel = Float[Array, "outputs inputs frames rows columns"]
-type Margins = tuple[tuple[int, int], tuple[int, int]]  # zeros around the rows and the columns
 
 
 def on_cpu() -> bool:
@@ -46,7 +41,7 @@ class Conv(nnx.Module):
         if rows > 1:
             x, row_margin = window.with_halo(x, *margin)
         if time_stride == 1 and on_cpu():
-            y = _convolve_by_frames(x, weight, window, stride, (row_margin, margin))
+            y = cpu.convolve(x, weight, window, stride, (row_margin, margin))
             return (y + self.bias[...]).astype(x.dtype)
         y = jax.lax.conv_general_dilated(
             window.with_past(x, frames - time_stride) if frames > 1 else x,
@@ -57,29 +52,6 @@ class Conv(nnx.Module):
             precision=precision(weight.dtype),
         )
         return y + self.bias[...]
-
-
-def _convolve_by_frames(
-    x: Frames, weight: Kernel, window: Window, stride: int, margins: Margins
-) -> Frames:
-    """One 2D convolution gives what each frame adds to itself and to the frames after it.
-
-    A CPU runs that at about twice the rate of a 3D convolution.
-    """
-    taps = weight.shape[2]
-    y = jax.lax.conv_general_dilated(
-        rearrange(x, "b f h w c -> (b f) h w c"),
-        rearrange(weight, "o i t h w -> h w i (t o)"),
-        (stride, stride),
-        margins,
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        preferred_element_type=jnp.float32,
-    )
-    y = rearrange(y, "(b f) h w c -> b f h w c", b=len(x))
-    if taps == 1:
-        return y
-    parts = jnp.split(window.with_past(y, taps - 1), taps, axis=-1)
-    return functools.reduce(jnp.add, (p[:, t : t + x.shape[1]] for t, p in enumerate(parts)))
 
 
 class Norm(nnx.Module):

@@ -41,7 +41,7 @@ class Size(NamedTuple):
             for seed, length in enumerate(lengths)
         )
         bias = jnp.linspace(2, 4, self.actions)[None].at[:, -1].set(-jnp.inf)
-        return q, Keys(*keys, bias), d_out
+        return q, Keys._make([*keys, bias]), d_out
 
     def teraflop(self) -> float:
         """Of a forward pass. Action keys count for nobody, so the rates compare as the times do."""
@@ -148,11 +148,12 @@ def splash_attention(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
 
 
 def _peer() -> tuple[str, Callable[..., jax.Array]]:
-    return {
+    peers: dict[str, Any] = {
         "gpu": ("cuDNN", partial(jax.nn.dot_product_attention, implementation="cudnn")),
         "tpu": ("splash attention", splash_attention),
         "cpu": ("jax.nn.dot_product_attention", jax.nn.dot_product_attention),
-    }[device.target().platform]
+    }
+    return peers[device.target().platform]
 
 
 def _working_kernels() -> list[str]:

@@ -42,8 +42,9 @@ def attention(
     if q.size == 0 or k.size + extra_k.size == 0:
         return jnp.zeros_like(q)
     # A weight of zero would not hide a NaN.
-    hide = partial(jnp.where, jnp.isneginf(keys.bias)[..., None, None], 0)
-    return _attend(backend, q, keys._replace(extra_k=hide(extra_k), extra_v=hide(extra_v)))
+    padding = jnp.isneginf(keys.bias)[..., None, None]
+    extra_k, extra_v = jnp.where(padding, 0, extra_k), jnp.where(padding, 0, extra_v)
+    return _attend(backend, q, keys._replace(extra_k=extra_k, extra_v=extra_v))
 
 
 def check_name(backend: str, *also: str) -> None:

@@ -27,9 +27,9 @@ def backward(
 ) -> tuple[Array, ...]:
     tiles = tiles or hopper_tiles()
     saved = q, keys, lse * LOG2_E, softmax_offset(out, d_out), d_out
-    dq = _launch_for_queries(*saved, tiles.query_gradient)
-    dk_and_dv = _launch_for_keys(*saved, tiles.key_gradient)
-    dq, dk, dv = (x.sum(axis=0, dtype=jnp.float32).astype(q.dtype) for x in (*dq, *dk_and_dv))
+    in_parts = _launch_for_queries(*saved, tiles.query_gradient)
+    in_parts += _launch_for_keys(*saved, tiles.key_gradient)
+    dq, dk, dv = (x.sum(axis=0, dtype=jnp.float32).astype(q.dtype) for x in in_parts)
     return dq, *keys.parted_like(dk, dv)
 
 

@@ -25,7 +25,7 @@ from kernels_pallas.keys import LOG2_E, Keys, Ref, pad
 from kernels_pallas.tiles import HopperTile
 
 BLOCK_ROWS = 2 * ROWS
-_SWIZZLED = (plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128))
+_SWIZZLED = (plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128))  # type: ignore[abstract]
 _H100_CORES = 132
 _FEWEST_STEPS = 4  # of a part, below which filling the pipeline costs more than splitting saves
 
@@ -85,13 +85,13 @@ class Warpgroup(NamedTuple):
     second: Ring
     numbers: Ring
     turns: Ref
-    index: Array
+    number: Array  # 0 or 1
 
     def await_turn(self) -> None:
-        plgpu.barrier_wait(self.turns.at[self.index])
+        plgpu.barrier_wait(self.turns.at[self.number])
 
     def pass_turn(self) -> None:
-        plgpu.barrier_arrive(self.turns.at[1 - self.index])
+        plgpu.barrier_arrive(self.turns.at[1 - self.number])
 
 
 def count_parts(rows: Float[Array, "b n h d"], length: int, tile: HopperTile) -> int:

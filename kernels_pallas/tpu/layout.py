@@ -5,6 +5,7 @@ registers, not within them, and its running statistics are dense rows.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -47,10 +48,12 @@ def spans(length: int, size: int) -> list[slice]:
 
 def call(kernel: Callable[..., None], grid: tuple[int, ...], **options: Any) -> Callable[..., Any]:
     """A `pallas_call` whose first three grid axes are independent, and may go to either core."""
+    semantics: Any = ("parallel",) * 3 + ("arbitrary",) * (len(grid) - 3)
     compiler_params = pltpu.CompilerParams(
-        dimension_semantics=("parallel",) * 3 + ("arbitrary",) * (len(grid) - 3),
-        vmem_limit_bytes=vmem_limit(),
+        dimension_semantics=semantics, vmem_limit_bytes=vmem_limit()
     )
+    # JAX 0.11 reuses a trace of one function for another grid, stale `num_programs` and all.
+    kernel = partial(kernel)
     return pl.pallas_call(
         kernel, grid=grid, compiler_params=compiler_params, interpret=device.is_cpu(), **options
     )

@@ -16,7 +16,6 @@ from tests.kernels.cases import (
     Case,
     assert_solves,
     full_size,
-    pretend,
     random_case,
     solve,
     through_the_vjp,
@@ -92,22 +91,6 @@ def test_a_long_sequence_needs_no_queries_by_keys_array():
     memory = jax.jit(with_xla).lower(*two_heads).compile().memory_analysis()
     total = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
     assert total < 0.8e9  # one head's scores would take 4.4e9
-
-
-def test_keeping_the_residuals_saves_a_forward_pass_and_the_bias_gradient_is_free():
-    def lowered(policy):
-        def loss(arrays, bias):
-            attend = jax.checkpoint(partial(attention, backend="pallas_tpu"), policy=policy)
-            return jnp.sum(attend(*arrays, bias) ** 2)
-
-        q, keys, _ = full_size()
-        with pretend("TPU v6 lite", "tpu"):
-            traced = jax.jit(jax.value_and_grad(loss)).trace((q, *keys[:4]), keys.bias)
-            return traced.lower(lowering_platforms=("tpu",)).as_text()
-
-    kept = lowered(jax.checkpoint_policies.save_only_these_names(*RESIDUALS))
-    assert (kept.count("@tpu_custom_call"), lowered(None).count("@tpu_custom_call")) == (3, 5)
-    assert "dot_general" not in kept
 
 
 @pytest.mark.parametrize("backend", ["xla", "pallas_tpu", "pallas_gpu"])

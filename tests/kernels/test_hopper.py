@@ -9,7 +9,7 @@ from jax._src.pallas.mosaic_gpu.interpret import gpu_callbacks as interpreter
 from jax._src.pallas.mosaic_gpu.interpret.shared_memory import get_memory_space_idx
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from kernels_pallas import hopper, tiles
+from kernels_pallas import RESIDUALS, attention, hopper, tiles
 from kernels_pallas.hopper import pipeline
 from kernels_pallas.tiles import HopperTile, HopperTiles
 from tests import h100
@@ -19,7 +19,6 @@ from tests.kernels.cases import (
     assert_solves,
     full_size,
     through_the_kernels,
-    through_the_vjp,
 )
 
 SMALL = HopperTiles(*[HopperTile(64, 2)] * 3)
@@ -61,9 +60,11 @@ def assert_solves_without_races(function, case, tolerance=BFLOAT16, dtype=jnp.fl
     races = []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "_interpret", one_kernel)
-        assert_solves(function, case, tolerance, dtype)
-        jax.effects_barrier()
-    assert races and not any(races), "data race"
+        try:
+            assert_solves(function, case, tolerance, dtype)
+        finally:
+            assert not any(races), "data race"
+    assert races
 
 
 def only_forward(q, keys, _):
@@ -115,10 +116,19 @@ def test_the_full_size_kernels_compile_without_spills_or_serialised_products(
     monkeypatch.setenv("MOSAIC_GPU_DUMP_PTXAS", "1")
     mesh = jax.sharding.Mesh(h100.devices(1), "x")
     arrays = full_size(**sizes, sharding=jax.NamedSharding(mesh, jax.P()))
+    attend = jax.checkpoint(
+        partial(attention, backend="pallas_gpu"),
+        policy=jax.checkpoint_policies.save_only_these_names(*RESIDUALS),
+    )
+
+    def step(q, keys, d_out):
+        out, pullback = jax.vjp(lambda *arrays: attend(*arrays, keys.bias), q, *keys[:4])
+        return out, pullback(d_out)
+
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        jax.jit(lambda *arrays: through_the_vjp("pallas_gpu", *arrays)[:-1]).lower(
-            *arrays
-        ).compile()
+        program = jax.jit(step).lower(*arrays).compile().as_text()
+    # No second forward pass, and no loop for the bias's gradient, which nobody asked for.
+    assert program.count('custom_call_target="mosaic_gpu') == 3 and " while(" not in program
     report = "".join(capfd.readouterr())
     assert re.findall(r"(\d+) bytes spill (?:stores|loads)", report) == ["0"] * 6, report
     assert report.count("for 'sm_90a'") == 3

@@ -52,6 +52,14 @@ def test_outputs_and_gradients_match_float64(case):
     assert_solves(with_small_tiles, case, 5 * FLOAT32 if "large" in case.biases else FLOAT32)
 
 
+def test_one_tile_serves_grids_of_different_lengths():
+    def forward(q, keys, _):
+        return tpu.forward(q, keys, SMALL)[:1]
+
+    for blocks in (1, 2):
+        assert_solves(forward, Case(3, 256 * blocks, 0), FLOAT32)
+
+
 def test_long_blocks_with_logits_in_the_hundreds():
     case = Case(60, 2700, 1200, gain=100)
     assert_solves(partial(through_the_kernels, tpu, LONG), case, 100 * FLOAT32)

@@ -18,6 +18,7 @@ def get_config() -> ConfigDict:
     config.reference_count = 784.0
     config.families = []  # new ones, each as {"name": ..., "identities": [...]}
     config.only_families = []  # stage 2 of an expert sees only these; empty is all
+    config.ablation = ""  # or no_calibration, sinusoidal, learned, cross_attention
     config.distilled_guidance = 2.0  # the action guidance that `distil` folds in
     config.quantize = ""  # "fp8", "int8" or "auto" narrows the frozen products
 

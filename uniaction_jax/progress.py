@@ -1,6 +1,10 @@
 """Progress bars on standard error, shown only on a terminal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_quiet = ContextVar("quiet", default=False)
 
 
 def track[T](items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
@@ -10,6 +14,15 @@ def track[T](items: Iterable[T], description: str, total: int | None = None) -> 
     import rich.progress
 
     console = rich.console.Console(stderr=True)
-    return rich.progress.track(
-        items, description, total=total, console=console, disable=not console.is_terminal
-    )
+    hidden = _quiet.get() or not console.is_terminal
+    return rich.progress.track(items, description, total=total, console=console, disable=hidden)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """No bars in here, for short work that is repeated under a bar of its own."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)

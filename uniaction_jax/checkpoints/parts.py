@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from flax import nnx
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
@@ -18,7 +17,9 @@ from uniaction_jax.convert.names import Naming, Shapes
 from uniaction_jax.convert.tensors import Tensor, Tensors, join
 from uniaction_jax.model.config import DiTConfig
 from uniaction_jax.model.dit import DiT
+from uniaction_jax.model.layers import outline
 from uniaction_jax.model.text_encoder import TextEncoder, TextEncoderConfig
+from uniaction_jax.model.toy_codec import ToyCodec, ToyCodecConfig
 from uniaction_jax.model.vae import VaeConfig, WanVae
 from uniaction_jax.parallel import to_host
 from uniaction_jax.parallel.rules import with_shardings
@@ -27,6 +28,7 @@ from uniaction_jax.parallel.rules import with_shardings
 KINDS: dict[str, tuple[type, Callable[..., Any]]] = {
     "dit": (DiTConfig, DiT),
     "umt5": (TextEncoderConfig, TextEncoder),
+    "toy_codec": (ToyCodecConfig, ToyCodec),
     "wan_vae": (VaeConfig, WanVae),
 }
 
@@ -53,12 +55,6 @@ class Part:
 
 def kind_of(config: Any) -> str:
     return next(kind for kind, (config_type, _) in KINDS.items() if type(config) is config_type)
-
-
-@functools.cache
-def outline(build: Callable[..., Any], *arguments: Any) -> Any:
-    """The module `build(*arguments, rngs)`, as shapes and dtypes."""
-    return jax.eval_shape(lambda: build(*arguments, nnx.Rngs(0)))
 
 
 def parameter_shapes(config: Any) -> Shapes:

@@ -35,7 +35,7 @@ def save_release(
 
 def save_backbone(
     path: Source,
-    dit: DiT,
+    dit: DiT | parts.Part,
     codec: Codec | parts.Part,
     text_encoder: TextEncoder | parts.Part,
     tokenizer_file: Source,

@@ -12,6 +12,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_none",
 )
+app.command("uniaction_jax.cli.demo:demo")
 app.command("uniaction_jax.cli.generate:generate")
 app.command("uniaction_jax.cli.generate:decode")
 app.command("uniaction_jax.cli.preview:preview")
@@ -21,6 +22,7 @@ app.command("uniaction_jax.cli.convert:convert")
 app.command("uniaction_jax.cli.train:train")
 app.command("uniaction_jax.cli.plan:plan")
 app.command("uniaction_jax.cli.doctor:doctor")
+app.command("uniaction_jax.cli.toy:app", name="toy")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

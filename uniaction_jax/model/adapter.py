@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from uniaction_jax.actions import Elements, Family
+from uniaction_jax.model import ablations
 from uniaction_jax.model.config import Clip, DiTConfig
 from uniaction_jax.model.layers import project, rms_norm
 from uniaction_jax.model.lora import ACTION_TARGETS, LoraConfig, block_loras
@@ -28,6 +29,10 @@ class AdapterConfig:
     lora: LoraConfig
     log_reference: float  # ln N_ref: each family weighs as much as N_ref elements
     distilled: bool = False  # guidance is in the weights, so a step is one pass
+    ablation: str = ""  # one of ablations.ABLATIONS; empty is the method itself
+
+    def __post_init__(self) -> None:
+        ablations.check(self.ablation)
 
 
 class ActionTokens(NamedTuple):
@@ -49,14 +54,18 @@ class Adapter(nnx.Module):
         self.table = parameter(jax.random.normal(rngs.params(), (rows, dit.width)) / dit.width**0.5)
         self.norms = parameter(jnp.ones((len(config.families), dit.width)))
         self.lora = block_loras(ACTION_TARGETS, config.lora, dit, dtype, rngs)
+        self.places = ablations.place_tables(config.ablation, dit.width, rngs)
 
     def __call__(self, elements: Elements, clip: Clip) -> ActionTokens:
         identity, family, position, valid = map(jnp.asarray, elements)
-        return ActionTokens(
+        action = ActionTokens(
             embed(identity, family, self.table[...], self.norms[...]),
             ground(position, clip),
             calibration_bias(family, valid, self.config.log_reference),
         )
+        if ablation := self.config.ablation:
+            return ActionTokens(*ablations.ablate(ablation, *action, self.places, clip))
+        return action
 
 
 def embed(

@@ -19,7 +19,7 @@ from jaxtyping import Array, Float
 
 import kernels_pallas
 from uniaction_jax.actions import Elements
-from uniaction_jax.model import rope
+from uniaction_jax.model import ablations, rope
 from uniaction_jax.model.adapter import ActionTokens, Adapter
 from uniaction_jax.model.block import ActionStream, Block, Stream, TextKeys, Timing
 from uniaction_jax.model.config import PATCH, Clip, DiTConfig
@@ -123,6 +123,7 @@ class DiT(nnx.Module):
     ) -> Float[Array, "b n d"]:
         action, bias = self._action_stream(context.action, video)
         loras = adapter.lora if adapter is not None and action is not None else None
+        crosses = adapter is not None and adapter.config.ablation == ablations.CROSS_ATTENTION
 
         def layer(tokens: tuple[Array, Array], weights: tuple) -> tuple[tuple, None]:
             block, text, lora = weights
@@ -131,6 +132,9 @@ class DiT(nnx.Module):
                 extra = ActionStream(with_lora(block, lora), action._replace(x=tokens[1]), bias)
             stream = video._replace(x=tokens[0])
             length, backend = program.clip.tokens, program.backend
+            if crosses and extra is not None:
+                x, _ = block(stream, text, None, length=length, backend=backend)
+                return ablations.cross_attend(x, extra, backend), None
             return block(stream, text, extra, length=length, backend=backend), None
 
         tokens = (video.x, action.x if action else None)

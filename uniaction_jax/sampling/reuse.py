@@ -18,6 +18,7 @@ type Latents = Float[Array, "v f h w c"]
 type Velocity = Callable[[Latents, float], Latents]
 
 FAST_REUSE = 0.15  # the threshold that `fast` sets
+SKIPPED = "/uniaction/reuse/skipped"  # a `jax.monitoring` event, once for each skipped step
 
 
 class Reuse:
@@ -28,7 +29,6 @@ class Reuse:
         self.anchor = np.zeros(videos, np.float32)  # the timestep of the last real pass
         self.rate = np.full(videos, np.inf)  # relative change for each unit of timestep
         self.trend: tuple[Latents, Latents] | None = None  # the velocity there, and its slope
-        self.computed = 0
 
     def __call__(self, latents: Latents, timestep: float) -> Latents:
         elapsed = timestep - self.anchor
@@ -38,7 +38,8 @@ class Reuse:
         elif due.any():
             self.trend, rate = _update(self.trend, self.velocity(latents, timestep), elapsed, due)
             self.rate = np.where(due, to_host(rate), self.rate)
-        self.computed += due.any()
+        else:
+            jax.monitoring.record_event(SKIPPED)
         self.anchor = np.where(due, np.float32(timestep), self.anchor)
         return _extrapolate(*self.trend, timestep - self.anchor)
 

@@ -69,6 +69,7 @@ class Recipe:
     reference_count: float
     families: tuple[Family, ...]
     only_families: tuple[str, ...]
+    ablation: str
     distilled_guidance: float
     quantize: str
     run: RunConfig

@@ -35,6 +35,7 @@ def inherited(release: Release) -> dict[str, object]:
         "lora.rank": info.adapter.lora.rank,
         "lora.alpha": float(info.adapter.lora.alpha),
         "reference_count": math.exp(info.adapter.log_reference),
+        "ablation": info.adapter.ablation,
     }
 
 
@@ -52,13 +53,15 @@ def info_after(stage: str, info: ReleaseInfo, recipe: Recipe) -> ReleaseInfo:
 
 def first_info(start: Checkpoint, recipe: Recipe) -> ReleaseInfo:
     """The starting checkpoint under this recipe, with the recipe's new families appended."""
-    adapter, stage1 = AdapterConfig(FAMILIES, recipe.lora, math.log(recipe.reference_count)), None
+    log_reference, stage1 = math.log(recipe.reference_count), None
+    adapter = AdapterConfig(FAMILIES, recipe.lora, log_reference, ablation=recipe.ablation)
     if start.release is not None:
         kept, stage1 = start.release.info.adapter, start.release.info.stage1
-        if kept.lora != adapter.lora or not math.isclose(kept.log_reference, adapter.log_reference):
+        same = (kept.lora, kept.ablation) == (adapter.lora, adapter.ablation)
+        if not (same and math.isclose(kept.log_reference, log_reference)):
             raise ValueError(
-                "A checkpoint keeps its own LoRA rank, alpha and reference count. Leave them out "
-                "of the recipe, or train from the base model alone."
+                "A checkpoint keeps its own LoRA rank, alpha, reference count and ablation. Leave "
+                "them out of the recipe, or train from the base model alone."
             )
         adapter = kept
     adapter = dataclasses.replace(adapter, families=_appended(adapter.families, recipe.families))
@@ -90,7 +93,7 @@ def starting_adapter(start: Checkpoint, config: AdapterConfig, seed: int, mesh: 
         for name in ("table", "norms"):
             old, whole = getattr(kept, name), getattr(new, name)
             setattr(new, name, whole.replace(jnp.concatenate([old[...], whole[len(old[...]) :]])))
-        new.lora = kept.lora
+        new.lora, new.places = kept.lora, kept.places
         return new
 
     with jax.set_mesh(mesh):

@@ -1,0 +1,28 @@
+"""The toy world's recipe: a backbone from nothing, and then its actions, on one CPU core."""
+
+from ml_collections import ConfigDict
+
+from uniaction_jax.configs import a14b
+
+
+def get_config() -> ConfigDict:
+    config = a14b.get_config()
+    config.stages = "backbone,2"  # a backbone trained on these very clips needs no stage 1
+    config.height, config.width, config.num_frames = 96, 96, 17
+    config.lora = {"rank": 32, "alpha": 32.0}
+    config.reference_count = 32.0
+    config.only_families = ["force", "camera", "hand", "robot"]  # leaves out clips with no action
+
+    for stage, updates, batch_size, rate in (
+        (config.backbone, 7500, 16, 5e-3),
+        (config.stage1, 500, 8, 5e-3),
+        (config.stage2, 5000, 8, 1e-2),
+        (config.distil, 600, 8, 2e-3),
+    ):
+        stage.updates, stage.batch_size = updates, batch_size
+        stage.optimiser.update(
+            name="muon", learning_rate=rate, warmup_updates=50, decay_fraction=0.6, b2=0.99
+        )
+
+    config.run.update(remat="none", save_every=1000, sample_every=0)
+    return config

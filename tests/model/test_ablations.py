@@ -1,0 +1,118 @@
+import functools
+import math
+
+import jax
+import numpy as np
+import pytest
+
+from tests.goldens import relative_error
+from uniaction_jax import checkpoints, conditions
+from uniaction_jax.actions import FAMILIES, batch_elements
+from uniaction_jax.checkpoints.conversion import convert
+from uniaction_jax.configs import PRESETS
+from uniaction_jax.model.ablations import ABLATIONS
+from uniaction_jax.model.adapter import Adapter, AdapterConfig
+from uniaction_jax.model.config import Clip, DiTConfig
+from uniaction_jax.model.dit import DiT, Program
+from uniaction_jax.model.first_frame import FirstFrame
+from uniaction_jax.model.layers import outline
+from uniaction_jax.model.lora import LoraConfig
+from uniaction_jax.model.text import batch_text
+from uniaction_jax.parallel import Layout, put
+from uniaction_jax.training.recipe import Recipe, apply_changes
+
+DIT = DiTConfig(24, 32, 2, 2, 3, 3, text_width=4, text_length=4, time_features=4)
+CLIP = Clip(5, 48, 48, (4, 8, 8))
+FORCES = [conditions.force((0.2, 0.3), head).elements(FAMILIES) for head in [(0.6, 0.3), (0, 0.9)]]
+NO_ACTION = 2  # the row of `velocities` that follows the forces'
+
+
+def adapter_config(ablation):
+    return AdapterConfig(FAMILIES, LoraConfig(4, 4), math.log(50), ablation=ablation)
+
+
+@functools.cache
+def randomised(build, *arguments):
+    """With nothing left at zero, as after training."""
+    random = np.random.default_rng(0)
+    shapes = outline(build, *arguments, np.dtype(np.float32))
+    return jax.tree.map(lambda x: np.float32(0.4 * random.normal(size=x.shape)), shapes)
+
+
+def adapter(ablation):
+    return randomised(Adapter, adapter_config(ablation), DIT)
+
+
+@functools.cache
+def velocities(ablation, mesh="data=1"):
+    """For one clip under two forces with the same tail, and then under padding alone."""
+    latents = np.random.default_rng(1).normal(size=(1, *CLIP.latent_shape, 3)).repeat(4, axis=0)
+    text = batch_text([np.ones((2, 4), np.float32)] * 4, DIT.text_length)
+    elements = None if ablation is None else batch_elements([*FORCES, None, None])
+    mesh = Layout.parse(mesh).mesh()
+
+    @jax.jit
+    def run(dit, adapter, latents, timestep, text, elements):
+        context = dit.prepare(text, elements, adapter, CLIP)
+        return dit(latents, timestep, FirstFrame(latents[:, :1]), context, adapter, Program(CLIP))
+
+    networks = put((randomised(DiT, DIT), None if ablation is None else adapter(ablation)), mesh)
+    inputs = (np.float32(latents), np.full(4, 500, np.float32), text, elements)
+    with jax.set_mesh(mesh):
+        return np.asarray(run(*networks, *put(inputs, mesh, "batch")))
+
+
+@pytest.mark.parametrize("ablation", ABLATIONS)
+def test_an_ablation_reads_the_action_and_is_the_backbone_without_one(ablation):
+    result = velocities(ablation)
+    assert relative_error(result[0], result[1]) > 1e-4
+    assert relative_error(result[NO_ACTION], velocities(None)[0]) < 1e-5
+
+
+def test_cross_attention_is_not_the_joint_one_and_is_the_same_sharded():
+    alone = velocities("cross_attention")
+    assert relative_error(alone[0], velocities("sinusoidal")[0]) > 1e-3
+    assert relative_error(velocities("cross_attention", "fsdp=2,sequence=4"), alone) < 1e-5
+
+
+def test_each_ablation_changes_only_its_own_part():
+    def encode(ablation):
+        return jax.jit(Adapter.__call__, static_argnums=2)(
+            adapter(ablation), batch_elements(FORCES), CLIP
+        )
+
+    method, uncalibrated = encode(""), encode("no_calibration")
+    np.testing.assert_allclose(method.bias[0, :3], [math.log(25)] * 2 + [-np.inf], rtol=1e-6)
+    np.testing.assert_array_equal(uncalibrated.bias[0, :3], [0, 0, -np.inf])
+    np.testing.assert_array_equal(uncalibrated.positions, method.positions)
+    np.testing.assert_array_equal(uncalibrated.tokens, method.tokens)
+    for absolute in map(encode, ("sinusoidal", "learned")):
+        tails, heads = np.swapaxes(absolute.tokens[:, :2], 0, 1)
+        assert not np.any(absolute.positions)
+        np.testing.assert_array_equal(absolute.bias, method.bias)
+        np.testing.assert_array_equal(tails[0], tails[1])
+        assert relative_error(heads[0], heads[1]) > 0.1
+
+
+def test_a_checkpoint_keeps_its_ablation_and_warns_of_the_official_code(tmp_path):
+    info = checkpoints.ReleaseInfo("toy", 48, 48, 5, 16, adapter_config("learned"), None)
+    saved = put(adapter("learned"), Layout().mesh())
+    checkpoints.save_release(tmp_path / "ours", info, None, saved)
+    with pytest.warns(match="official code will not open.*its ablation is learned"):
+        convert(tmp_path / "ours", tmp_path / "official", "pytorch", dtype="float32")
+    release = checkpoints.open_release(tmp_path / "official", DIT)
+    assert release.info.adapter.ablation == "learned"
+    np.testing.assert_array_equal(release.stages["stage2"]["places"].read(), saved.places[...])
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_takes_an_ablation(preset):
+    assert Recipe.of(PRESETS[preset]()).ablation == ""
+    assert (
+        Recipe.of(apply_changes(PRESETS[preset](), {"ablation": "learned"})).ablation == "learned"
+    )
+
+
+def test_an_unknown_ablation_is_refused():
+    with pytest.raises(ValueError, match="no_calibration, sinusoidal"):
+        adapter_config("rope")

@@ -1,0 +1,159 @@
+"""`uniaction toy`: build the toy model, and measure it."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter, validators
+
+from uniaction_jax.outputs import check_writable
+
+type Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
+
+CLIPS, CODEC_UPDATES = 8000, 5000
+
+app = App(name="toy", help="Build and study the small model that learns a rendered world on a CPU.")
+
+
+@app.command
+def world(*, output: Path, clips: Count = CLIPS, codec_updates: Count = CODEC_UPDATES) -> None:
+    """Render the dataset and write an untrained backbone, ready for `train --config toy`.
+
+    Parameters
+    ----------
+    output
+        The folder for `dataset` and `blank`. What is already there is kept.
+    clips
+        How many clips to render.
+    codec_updates
+        Updates of the codec's decoder.
+    """
+    from uniaction_jax.toy import building
+
+    print(*building.make_world(check_writable(output, True), clips, codec_updates), sep="\n")
+
+
+@app.command
+def build(
+    *,
+    output: Path,
+    clips: Count = CLIPS,
+    codec_updates: Count = CODEC_UPDATES,
+    max_updates: Count | None = None,
+) -> None:
+    """Rebuild the bundled model in OUTPUT/model: `toy world`, training, and distillation.
+
+    Parameters
+    ----------
+    output
+        The folder to work in. An interrupted build goes on from where it was.
+    clips
+        How many clips to render.
+    codec_updates
+        Updates of the codec's decoder.
+    max_updates
+        Updates in each stage, in place of the `toy` preset's.
+    """
+    from uniaction_jax.toy import building
+
+    output = check_writable(output / building.MODEL, False).parent
+    print(building.build(output, *building.make_world(output, clips, codec_updates), max_updates))
+
+
+@app.command
+def score(
+    *, base_model: str = "toy", checkpoint_dir: str | None = None, scenes: Count = 100
+) -> None:
+    """Action following and pixel error on held-out scenes, beside no action and the true clips.
+
+    Parameters
+    ----------
+    base_model
+        A toy model's folder.
+    checkpoint_dir
+        Another adapter for it.
+    scenes
+        Scenes of each family.
+    """
+    from uniaction_jax.toy import measures, trials
+
+    pipe = trials.open_toy(base_model, checkpoint_dir)
+    print(trials.as_markdown(trials.tabulate(measures.scores(pipe, scenes))))
+
+
+@app.command
+def shortcuts(*, base_model: str = "toy", scenes: Count = 32) -> None:
+    """What distillation, step reuse, eight-bit products and `--fast` cost in quality.
+
+    Parameters
+    ----------
+    base_model
+        A model's folder from `toy build`.
+    scenes
+        Scenes of each family.
+    """
+    from uniaction_jax.toy import measures, trials
+
+    print(trials.as_markdown(trials.tabulate(measures.shortcuts(base_model, scenes))))
+
+
+@app.command
+def drift(*, base_model: str = "toy", scenes: Count = 16, round_trips: Count = 4) -> None:
+    """Chain an action and its undoing, and print how many pixels the discs end from their start.
+
+    Parameters
+    ----------
+    base_model
+        A toy model's folder.
+    scenes
+        Scenes of each family.
+    round_trips
+        Each is two clips.
+    """
+    from uniaction_jax.toy import measures, trials
+
+    pipe = trials.open_toy(base_model, None)
+    print(trials.as_markdown(trials.tabulate(measures.drift(pipe, scenes, round_trips))))
+
+
+@app.command
+def study(
+    *,
+    output: Path,
+    base_model: str = "toy",
+    clips: Count = 3000,
+    updates: Count = 1000,
+    scenes: Count = 48,
+    overwrite: bool = False,
+) -> None:
+    """Train the method, its experts and its ablations at equal budgets, and chart their scores.
+
+    Parameters
+    ----------
+    output
+        The folder for study.json, study.png and the runs. An interrupted study goes on.
+    base_model
+        The toy model whose frozen backbone they all share.
+    clips
+        How many clips to render.
+    updates
+        Of stage 2. The four experts share them.
+    scenes
+        Held-out scenes for each figure.
+    overwrite
+        Score a finished study again.
+    """
+    results = check_writable(output / "study.json", overwrite)
+    from uniaction_jax.evaluation.documents import write_document
+    from uniaction_jax.toy.chart import draw_chart
+    from uniaction_jax.toy.study import run_study
+    from uniaction_jax.toy.trials import as_markdown
+
+    tables = run_study(results.parent, base_model, clips, updates, scenes)
+    print(*map(as_markdown, tables.values()), sep="\n\n")
+    draw_chart(tables, results.with_suffix(".png"))
+    named = {
+        name: {row: {k: v._asdict() for k, v in cells.items()} for row, cells in table.items()}
+        for name, table in tables.items()
+    }
+    budget = {"clips": clips, "updates": updates, "scenes": scenes}
+    write_document(results, "uniaction-toy-study-v1", budget | named)

@@ -1,0 +1,121 @@
+"""What is measured of one toy model: its scores, the cost of each shortcut, and its drift."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import jax
+import numpy as np
+
+from uniaction_jax.checkpoints import sources
+from uniaction_jax.evaluation import psnr
+from uniaction_jax.media.images import Frames
+from uniaction_jax.model.codec import Codec
+from uniaction_jax.parallel import Layout
+from uniaction_jax.pipeline import UniActionPipeline
+from uniaction_jax.progress import quiet
+from uniaction_jax.sampling.reuse import FAST_REUSE, SKIPPED
+from uniaction_jax.toy.following import built_in_following, following, track_discs
+from uniaction_jax.toy.rendering import render
+from uniaction_jax.toy.trials import Measure, open_toy, trials
+from uniaction_jax.toy.world import FAMILY_SCRIPTS
+
+DISTILLED = "distilled"  # the folder of that adapter, inside a toy model's
+_SCORERS = {"Colour tracker": following, "Built-in estimators": built_in_following}
+_ANOTHER_SEED = 1_000_000
+
+
+def scores(pipe: UniActionPipeline, scenes: int) -> Iterator[Measure]:
+    codec = pipe.backbone.load_codec(Layout().mesh(), np.float32)
+    for family, script in FAMILY_SCRIPTS.items():
+        for trial in trials(pipe, script, scenes):
+            # The camera's score is of a difference from the null video, so it takes another one.
+            idle = trial.generate(None, _ANOTHER_SEED) if family == "camera" else trial.null
+            contrary, true_contrary = trial.generate(trial.opposite.action), render(trial.opposite)
+            for name, by in _SCORERS.items():
+                yield f"{name}: the model", family, trial.score(family, by=by)
+                yield f"{name}: no action", family, trial.score(family, idle, by)
+                yield f"{name}: true clips", family, trial.true_score(family, by)
+            values = {
+                "PSNR: the model": psnr(trial.video, trial.truth),
+                "PSNR: no action": psnr(idle, trial.truth),
+                "PSNR: codec alone": psnr(_round_trip(codec, trial.truth), trial.truth),
+                "Cosine with the opposite: the model": _cosine(trial.video, contrary),
+                "Cosine with the opposite: true clips": _cosine(trial.truth, true_contrary),
+            }
+            yield from ((row, family, value) for row, value in values.items())
+
+
+def shortcuts(base_model: str, scenes: int) -> Iterator[Measure]:
+    """Each option that changes the result, on the scenes and seeds of the exact videos."""
+    exact = open_toy(base_model, None)
+    distilled = str(sources.resolve(base_model, ()) / DISTILLED)
+    thresholds = (FAST_REUSE / 2, FAST_REUSE, 2 * FAST_REUSE)
+    # On a CPU `fast` alone would not quantise, so the format of an H100 is named.
+    options = {
+        "distilled": (open_toy(base_model, distilled), {}),
+        **{f"reuse {value:g}": (exact, {"reuse": value}) for value in thresholds},
+        **{name: (open_toy(base_model, None, quantize=name), {}) for name in ("fp8", "int8")},
+        "fast": (open_toy(base_model, None, fast=True, quantize="fp8"), {}),
+        "distilled, fast": (open_toy(base_model, distilled, fast=True, quantize="fp8"), {}),
+    }
+    for family, script in FAMILY_SCRIPTS.items():
+        for reference in trials(exact, script, scenes):
+            best = reference.score(family)
+            yield "exact", family, best
+            for name, (pipe, settings) in options.items():
+                trial = dataclasses.replace(reference, pipe=pipe, settings=settings)
+                with _events() as events:
+                    video = trial.video
+                score = trial.score(family)
+                yield name, family, score
+                yield (
+                    name,
+                    "Following lost",
+                    None if best is None or score is None else best - score,
+                )
+                yield name, "PSNR against exact", psnr(video, reference.video)
+                yield name, "Steps skipped", events.count(SKIPPED) / pipe.defaults.schedule.steps
+
+
+def drift(pipe: UniActionPipeline, scenes: int, round_trips: int) -> Iterator[Measure]:
+    """Chain an action and its undoing, again and again. The true world returns to its start."""
+    for family, script in FAMILY_SCRIPTS.items():
+        for trial in trials(pipe, script, scenes):
+            scene, image = trial.scene, trial.truth[0]
+            rollout = pipe.rollout(image, scene.cast.prompt, seed=trial.seed * _ANOTHER_SEED)
+            for trip in range(1, round_trips + 1):
+                with quiet():
+                    rollout.step(scene.action)
+                    end = rollout.step(scene.undoing())[-1]
+                start_places, end_places = track_discs(np.stack([image, end]))
+                offsets, row = np.abs(end_places - start_places), f"After {2 * trip} clips"
+                lost = bool(np.isnan(offsets).any())
+                yield row, family, None if lost else float(offsets.max())
+                yield row, "A disc lost", lost
+                yield row, "PSNR", psnr(np.stack([image, end]), np.stack([image, image]))
+
+
+def _cosine(one: Frames, other: Frames) -> float | None:
+    """Between the travel of all three discs in each video."""
+    a, b = (np.diff(track_discs(video[[0, -1]]), axis=0).ravel() for video in (one, other))
+    size = np.linalg.norm(a) * np.linalg.norm(b)
+    return float(np.vdot(a, b).real / size) if size > 0 else None
+
+
+def _round_trip(codec: Codec, video: Frames) -> Frames:
+    return np.concatenate(list(codec.decode(codec.encode(video[None]))), axis=1)[0]
+
+
+@contextmanager
+def _events() -> Iterator[list[str]]:
+    events: list[str] = []
+
+    def listener(event: str, **_: object) -> None:
+        events.append(event)
+
+    jax.monitoring.register_event_listener(listener)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_listener(listener)

@@ -1,0 +1,109 @@
+"""The paper's comparisons in the toy world: one frozen backbone, and an equal budget for each."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from uniaction_jax import checkpoints
+from uniaction_jax.actions import Condition
+from uniaction_jax.evaluation import psnr
+from uniaction_jax.media.images import Frames
+from uniaction_jax.model.ablations import CROSS_ATTENTION, LEARNED, NO_CALIBRATION, SINUSOIDAL
+from uniaction_jax.outputs import whole_or_nothing
+from uniaction_jax.pipeline import UniActionPipeline
+from uniaction_jax.toy import world
+from uniaction_jax.toy.building import ensure_dataset, train_toy
+from uniaction_jax.toy.following import pushed_travel, track_discs
+from uniaction_jax.toy.scenes import Scene
+from uniaction_jax.toy.trials import Measure, Table, open_toy, tabulate, trials
+from uniaction_jax.training.run import CACHE
+
+JOINT, EXPERTS, TRUTH = "UniAction", "one expert a family", "true clips"
+ABLATED = {
+    "no calibration": NO_CALIBRATION,
+    "cross-attention": CROSS_ATTENTION,
+    "sinusoidal positions": SINUSOIDAL,
+    "learned positions": LEARNED,
+}
+DELAYED = (JOINT, "sinusoidal positions", "learned positions")
+DELAYS = (0, 4, 8)  # stage 2 sees only the first
+BATCH_SIZE = 12
+MOVED = 3  # pixels that a ball has travelled when it counts as started
+
+
+def run_study(
+    folder: Path, base_model: str, clips: int, updates: int, scenes: int
+) -> dict[str, Table]:
+    """The tables `following`, `delay` and `together`. Finished training is not repeated."""
+    open_toy(base_model, None)
+    backbone, table = _backbone_alone(base_model, folder), ensure_dataset(folder, clips)
+
+    def trained(name: str, updates: int, **changes: object) -> UniActionPipeline:
+        changes |= {"stages": "2", "stage2.updates": updates, "stage2.batch_size": BATCH_SIZE}
+        data = {"sources": table} if name == "joint" else {"cache_manifest": cache}
+        result = train_toy(backbone, folder / name, changes=changes, **data)
+        return open_toy(str(backbone), str(result))
+
+    cache, families = folder / "joint" / CACHE, world.FAMILY_SCRIPTS
+    pipes = {JOINT: trained("joint", updates)}
+    # An expert sees as many clips of its family as the joint model does.
+    share = max(updates // len(families), 1)
+    experts = {name: trained(f"{name}-expert", share, only_families=[name]) for name in families}
+    pipes |= {label: trained(name, updates, ablation=name) for label, name in ABLATED.items()}
+    by_family = {label: dict.fromkeys(families, pipe) for label, pipe in pipes.items()}
+    by_family = {JOINT: by_family[JOINT], EXPERTS: experts} | by_family
+    return {
+        "following": tabulate(_following(by_family, scenes)),
+        "delay": tabulate(_delay({label: pipes[label] for label in DELAYED}, scenes)),
+        "together": tabulate(_together(pipes[JOINT], scenes)),
+    }
+
+
+def _backbone_alone(base_model: str, folder: Path) -> Path:
+    """A copy without its adapter, which training would otherwise continue."""
+    path = folder / "backbone"
+    if not path.exists():
+        backbone = checkpoints.open_backbone(base_model)
+        parts = (backbone.parts[role] for role in ("high", "codec", "text_encoder"))
+        with whole_or_nothing(path) as draft:
+            checkpoints.save_backbone(draft, *parts, backbone.tokenizer_file, fps=backbone.fps)
+    return path
+
+
+def _following(pipes: dict[str, dict[str, UniActionPipeline]], scenes: int) -> Iterator[Measure]:
+    for label, by_family in pipes.items():
+        for family, pipe in by_family.items():
+            for trial in trials(pipe, world.FAMILY_SCRIPTS[family], scenes):
+                yield label, family, trial.score(family)
+                yield label, "PSNR", psnr(trial.video, trial.truth)
+
+
+def _delay(pipes: dict[str, UniActionPipeline], scenes: int) -> Iterator[Measure]:
+    """The frame on which the ball starts to move, for a force on each frame of DELAYS."""
+    for frame in DELAYS:
+        script, column = functools.partial(world.force, frame=frame), f"force on frame {frame}"
+        for label, pipe in pipes.items():
+            for trial in trials(pipe, script, scenes):
+                if label == JOINT:
+                    yield TRUTH, column, _start(trial.scene, trial.truth)
+                yield label, column, _start(trial.scene, trial.video)
+                if frame == DELAYS[-1]:
+                    yield label, f"following, frame {frame}", trial.score("force")
+
+
+def _start(scene: Scene, video: Frames) -> float | None:
+    moved = np.abs(pushed_travel(scene, track_discs(video))) >= MOVED
+    return float(moved.argmax()) if moved.any() else None
+
+
+def _together(pipe: UniActionPipeline, scenes: int) -> Iterator[Measure]:
+    """A force and a key at once, which stage 2 never saw, beside each of the two alone."""
+    for trial in trials(pipe, world.force_and_camera, scenes):
+        videos = {"both given": trial.video}
+        for track in trial.scene.action.tracks:
+            videos[f"only {track.family} given"] = trial.generate(Condition((track,)))
+        for family in trial.scene.action.family_names:
+            yield from ((row, family, trial.score(family, each)) for row, each in videos.items())
+            yield TRUTH, family, trial.true_score(family)

@@ -1,10 +1,13 @@
 import atexit
+import mmap
 import os
 import shutil
 import tempfile
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["HF_HUB_OFFLINE"] = "1"
+# The tests' programs are tiny, so compiling them takes far longer than running them.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 # Workers and subprocesses share one compile cache, which is fresh unless the caller names one.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="uniaction-tests-")
@@ -12,5 +15,23 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
 
 import jax
+import pytest
+from etils import epath
 
 jax.config.update("jax_num_cpu_devices", 8)
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    """A folder with a bucket's limits. TensorStore has a driver of its own for each."""
+
+    def unsupported(*_, **__):
+        raise AssertionError("a bucket cannot do this")
+
+    def whole_files_only(original, path, mode):
+        assert mode.strip("bt") in ("r", "w")
+        return original(path, mode)
+
+    monkeypatch.setattr(mmap, "mmap", unsupported)
+    with epath.testing.mock_epath(rename=unsupported, replace=unsupported, open=whole_files_only):
+        yield tmp_path

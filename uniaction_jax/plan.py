@@ -1,4 +1,4 @@
-"""The published architectures, and what a job on them costs on named hardware."""
+"""What a job on a published model costs on named hardware."""
 
 import math
 
@@ -7,20 +7,16 @@ from uniaction_jax.configs import PRESETS
 from uniaction_jax.estimates.cost import Cost, Workload, best_cost, bytes_a_device
 from uniaction_jax.estimates.hardware import GB, Hardware
 from uniaction_jax.model.adapter import AdapterConfig
-from uniaction_jax.model.config import Clip, DiTConfig
+from uniaction_jax.model.config import Clip
 from uniaction_jax.model.layers import outline
-from uniaction_jax.model.text_encoder import TextEncoder, TextEncoderConfig
+from uniaction_jax.model.published import A14B, TI2V_5B, UMT5_XXL, WAN21_VAE, WAN22_VAE
+from uniaction_jax.model.text_encoder import TextEncoder
 from uniaction_jax.runtime import resolve_dtype
 from uniaction_jax.sampling import Schedule
 from uniaction_jax.training.recipe import Recipe, apply_changes
 from uniaction_jax.training.stages import workload
 
-# Each backbone's DiT, and its codec's stride.
-BACKBONES = {
-    "a14b": (DiTConfig(5120, 13824, 40, 40, in_channels=36, out_channels=16), (4, 8, 8)),
-    "ti2v_5b": (DiTConfig(3072, 14336, 24, 30, in_channels=48, out_channels=48), (4, 16, 16)),
-}
-UMT5_XXL = TextEncoderConfig(256384, 4096, 4096, 10240, heads=64, layers=24, buckets=32)
+BACKBONES = {"a14b": (A14B, WAN21_VAE), "ti2v_5b": (TI2V_5B, WAN22_VAE)}
 JOBS = ("generate", "stage1", "stage2", "distil", "backbone")
 HAND_ELEMENTS = 972  # the largest official action
 
@@ -37,8 +33,8 @@ def job_workload(
     config = PRESETS[model]()
     changes["stages"] = config.stages if job == "generate" else job
     recipe = Recipe.of(apply_changes(config, changes))
-    dit, stride = BACKBONES[model]
-    clip = Clip(recipe.num_frames, recipe.height, recipe.width, stride)
+    dit, codec = BACKBONES[model]
+    clip = Clip(recipe.num_frames, recipe.height, recipe.width, codec.stride)
     adapter = AdapterConfig(FAMILIES, recipe.lora, math.log(recipe.reference_count))
     if job == "generate":
         work = Workload(dit, adapter, clip, resolve_dtype(dtype), passes, HAND_ELEMENTS)

@@ -29,7 +29,11 @@ def claim_gpu_memory() -> None:
 
 def cache_compilations() -> None:
     """Keep compiled programs between runs, unless the user chose a place for them."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.default_backend() == "cpu" and jax.process_count() > 1:
+        # CPU programs that come from the cache deadlock in collectives between processes.
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()
+    elif jax.config.jax_compilation_cache_dir is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "uniaction" / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import shutil
 import signal
 import time
@@ -13,9 +14,7 @@ from etils import epath
 from tests import commands, models
 from tests.goldens import I2V, I2V_RELEASE, TI2V, relative_error
 from uniaction_jax import UniActionPipeline, checkpoints, conditions, data, media
-from uniaction_jax.training import lease
-
-pytestmark = pytest.mark.xdist_group("runs")
+from uniaction_jax.training import lease, storage
 
 SIZE = {"height": 32, "width": 32, "num_frames": 5}
 RECIPE = ["lora.rank=2", "lora.alpha=2", "held_out=0.2", "run.held_out_batches=1"]
@@ -86,7 +85,9 @@ def test_a_run_leaves_a_checkpoint_that_generates_and_converts(unbroken, tmp_pat
     trained = weights(unbroken / "checkpoint")
     assert trained["stage1.ffn.up.b"].any()
     assert trained["stage2.lora.ffn.up.b"].any()
-    commands.run("convert", unbroken / "checkpoint", tmp_path / "official", to="pytorch")
+    commands.run(
+        "convert", unbroken / "checkpoint", tmp_path / "official", to="pytorch", dtype="float32"
+    )
     videos = [
         UniActionPipeline.from_pretrained(I2V, folder, mesh=models.ONE_DEVICE).generate(
             models.IMAGE, "clip", conditions.camera("W"), steps=1
@@ -131,6 +132,16 @@ def test_two_hosts_save_when_one_is_terminated_and_one_host_goes_on(cached, unbr
     assert (
         max(relative_error(ours[name], reference[name]) for name in ours if ours[name].any()) < 1e-2
     )
+
+
+def test_a_run_resumes_in_a_bucket(cached, unbroken, bucket, monkeypatch):
+    monkeypatch.setattr(storage, "is_local", lambda _: False)
+    shutil.copytree(unbroken, bucket, dirs_exist_ok=True, ignore=shutil.ignore_patterns("stage2"))
+    shutil.rmtree(bucket / "checkpoint")
+    shutil.rmtree(bucket / "stage1/checkpoint")
+    monkeypatch.setattr(os, "rename", None)
+    commands.run("train", **cached, output=bucket, resume=True)
+    np.testing.assert_equal(weights(bucket / "checkpoint"), weights(unbroken / "checkpoint"))
 
 
 def test_resuming_a_finished_run_changes_nothing(options, unbroken):

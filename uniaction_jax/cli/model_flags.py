@@ -36,8 +36,8 @@ class HostFlags:
         from uniaction_jax.parallel.hosts import join_cluster
 
         runtime.claim_gpu_memory()
-        runtime.cache_compilations()
         join_cluster(self.distributed, self.coordinator, self.num_processes, self.process_id)
+        runtime.cache_compilations()
 
 
 @Parameter(name="*", group="Model")

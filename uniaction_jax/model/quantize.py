@@ -84,7 +84,7 @@ class QuantizedLinear(Linear):
         return _product(x, self.weight[...], self.scale[...])
 
 
-_quantize_linear = jax.jit(QuantizedLinear, static_argnames="dtype")
+_quantize_linear = jax.jit(QuantizedLinear, static_argnums=1)
 
 
 def quantize(dit: DiT, format: str | None) -> DiT:

@@ -9,6 +9,8 @@ def join_cluster(
     detect: bool, coordinator: str | None, num_processes: int | None, process_id: int | None
 ) -> None:
     """Connect to the other hosts, only if asked: detection may query a cloud's metadata server."""
+    # JAX's preemption service would swallow SIGTERM, which must end a job or make it save.
+    jax.config.update("jax_enable_preemption_service", False)
     given = [value is not None for value in (coordinator, num_processes, process_id)]
     if detect:
         jax.distributed.initialize(coordinator, num_processes, process_id)

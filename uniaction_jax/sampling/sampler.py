@@ -87,14 +87,13 @@ class Sampler:
         self, latents: Float[Array, "v f h w c"], timestep: float
     ) -> Float[Array, "v f h w c"]:
         timesteps = put(np.full(self.slots, timestep, np.float32), self.mesh, "batch")
-        total = jnp.zeros_like(latents)
-        for videos, coefficients, first_frame, context in self.rounds:
-            adapter = self.adapter if context.action else None
-            x = _to_slots(latents, videos)
-            velocities = dit_pass(
-                self.dit, x, timesteps, first_frame, context, adapter, self.program
-            )
-            total = _add_to_videos(total, velocities, coefficients, videos)
+        with jax.set_mesh(self.mesh):
+            total = jnp.zeros_like(latents)
+            for videos, coefficients, first_frame, context in self.rounds:
+                inputs = (_to_slots(latents, videos), timesteps, first_frame, context)
+                adapter = self.adapter if context.action else None
+                velocities = dit_pass(self.dit, *inputs, adapter, self.program)
+                total = _add_to_videos(total, velocities, coefficients, videos)
         return total
 
     def _round(self, work: Sequence[tuple[int, Pass]]) -> Round:

@@ -17,9 +17,9 @@ import kernels_pallas
 from uniaction_jax import checkpoints, data, runtime
 from uniaction_jax.actions import find_family
 from uniaction_jax.checkpoints import ReleaseInfo
-from uniaction_jax.checkpoints.sources import Source, as_path
+from uniaction_jax.checkpoints.sources import Source
 from uniaction_jax.convert import files
-from uniaction_jax.data.files import digest
+from uniaction_jax.data.files import digest, locate
 from uniaction_jax.model.config import Clip
 from uniaction_jax.model.quantize import choose_format
 from uniaction_jax.parallel import Layout
@@ -54,7 +54,7 @@ def train(
     if (sources is None) == (cache_manifest is None):
         raise ValueError("Give either --sources or --cache-manifest.")
     runtime.cache_compilations()
-    folder, precision = as_path(output).resolve(), runtime.resolve_dtype(dtype)
+    folder, precision = locate(output), runtime.resolve_dtype(dtype)
     if mesh != "auto":
         Layout.parse(mesh).mesh()
     _check_folder(folder, resume)

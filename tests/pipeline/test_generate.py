@@ -1,0 +1,193 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests import commands, models
+from tests.goldens import I2V, I2V_RELEASE, INPUTS, PROMPT, relative_error
+from uniaction_jax import UniActionPipeline, checkpoints, conditions, media
+from uniaction_jax.model.vae import WanVae
+from uniaction_jax.pipeline import Request
+from uniaction_jax.sampling import sampler
+from uniaction_jax.settings import Settings
+
+SMALL = {"height": 32, "width": 32, "num_frames": 5, "steps": 2}
+MODEL = {"base_model": I2V, "checkpoint_dir": I2V_RELEASE, "mesh": models.ONE_DEVICE}
+PUSH = conditions.force((0.4, 0.6), (0.55, 0.6))
+
+
+def generate(condition=PUSH, pipe=None, prompt=PROMPT, image=models.IMAGE, **settings):
+    return (pipe or models.pipeline()).generate(image, prompt, condition, **SMALL | settings)
+
+
+def latents(pipe, **settings):
+    shot = pipe.check(Request(models.IMAGE, PROMPT, PUSH, Settings(**SMALL | settings)))
+    return pipe.denoiser(shot, 2).denoise([shot])[0]
+
+
+@pytest.fixture
+def no_loading(monkeypatch):
+    def refuse(*_):
+        raise AssertionError("weights were loaded")
+
+    monkeypatch.setattr(checkpoints.parts, "load", refuse)
+
+
+def test_the_command_writes_a_video_an_overlay_and_its_record(tmp_path):
+    folder = tmp_path / "vidéos à moi"
+    given = {"image": models.IMAGE, "prompt": "-a <b>ball</b>", "force": "0.4,0.6,0.55,0.6"}
+    commands.run(
+        "generate", **MODEL, **SMALL, **given, camera="W", output=folder / "a.mp4", overlay=True
+    )
+    video, overlay = (media.read_video(folder / name) for name in ("a.mp4", "a-overlay.mp4"))
+    assert (video.frames.shape, video.fps) == ((5, 32, 32, 3), 16)
+    assert np.abs(overlay.frames.astype(int) - video.frames).max() > 50
+    made = media.read_metadata(folder / "a.mp4")
+    assert (made["prompt"], made["model"]["checkpoint"]) == (given["prompt"], "UniAction-tiny")
+    assert str(I2V.parent) not in json.dumps(made)
+    commands.run(
+        "generate", **MODEL, image=models.IMAGE, like=folder / "a.mp4", output=folder / "b.mp4"
+    )
+    np.testing.assert_array_equal(media.read_video(folder / "b.mp4").frames, video.frames)
+
+
+@pytest.mark.parametrize(("backend", "bound"), [("pallas_tpu", 1e-5), ("pallas_gpu", 1e-2)])
+def test_the_kernels_agree_through_the_whole_model(backend, bound):
+    one_pass = {"steps": 1, "action_guidance": 1}
+    reference = latents(models.pipeline("ti2v"), **one_pass)
+    kernel = latents(models.pipeline("ti2v", attention=backend), **one_pass)
+    assert 0 < relative_error(kernel, reference) < bound
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"height": 50}, "48 or 64"),
+        ({"num_frames": 15}, "13 or 17"),
+        ({"num_frames": 100}, "97 or 101"),
+        ({"height": 8192, "width": 8192, "num_frames": 81}, "limit"),
+        ({"steps": 0}, "steps is 0"),
+        ({"guidance": "joint", "text_guidance": 2, "action_guidance": 3}, "one scale"),
+        ({"action_guidance": "nan"}, "at least 1"),
+        ({"force": "0.5,0.5,0.6,0.6@9"}, "frame 9"),
+        ({"force": "0.05,0.5,0.6,0.6"}, "cropped"),
+        ({"condition": INPUTS / "hand.npz"}, "81 frames, but the video has 5"),
+        ({"image": "absent.png"}, "absent.png"),
+        ({"output": "video.avi"}, ".mp4"),
+        ({"output": models.IMAGE / "video.mp4"}, "Cannot write"),
+        ({"mesh": "data=16"}, "16 devices"),
+        ({"mesh": "model=2"}, "Cannot read the mesh"),
+        ({"dtype": "half"}, "bfloat16 or float32"),
+        ({"attention": "flash"}, "pallas_tpu"),
+    ],
+)
+def test_bad_input_is_refused_before_weights_load(no_loading, tmp_path, capsys, change, message):
+    good = MODEL | SMALL | {"image": models.IMAGE, "prompt": "", "output": tmp_path / "a.mp4"}
+    assert message in commands.refusal(capsys, "generate", **good | change)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("damage", ["missing", "truncated"])
+def test_a_damaged_shard_is_named_on_opening(no_loading, tmp_path, damage):
+    shard = next(shutil.copytree(I2V, tmp_path / "wan").glob("*/*-00002-of-*"))
+    shard.unlink() if damage == "missing" else shard.write_bytes(shard.read_bytes()[:-8])
+    with pytest.raises((OSError, ValueError), match=f"{shard.name} is {damage}"):
+        UniActionPipeline.from_pretrained(tmp_path / "wan", I2V_RELEASE)
+
+
+def test_nothing_is_overwritten_unasked(tmp_path):
+    (tmp_path / "a-overlay.mp4").write_text("mine")
+    with pytest.raises(FileExistsError, match=r"a-overlay\.mp4"):
+        generate(output=tmp_path / "a.mp4", overlay=True)
+    generate(output=tmp_path / "a.mp4", overlay=True, overwrite=True)
+    assert len(media.read_video(tmp_path / "a-overlay.mp4").frames) == 5
+
+
+def test_latents_survive_a_failed_decoding(tmp_path, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError, match="uniaction decode"):
+        patch.setattr(WanVae, "decode", fail)
+        generate(output=tmp_path / "a.mp4")
+    (kept,) = tmp_path.iterdir()
+    commands.run("decode", kept, **MODEL, output=tmp_path / "a.mp4")
+    generate(output=tmp_path / "b.mp4")
+    np.testing.assert_array_equal(*(media.read_video(tmp_path / f"{n}.mp4").frames for n in "ab"))
+
+
+def test_latents_that_are_not_finite_are_an_error(tmp_path):
+    with pytest.raises(ValueError, match="not finite"):
+        generate(action_guidance=1e39, output=tmp_path / "a.mp4")
+    assert not list(tmp_path.iterdir())
+
+
+def test_new_prompts_seeds_scales_steps_and_counts_do_not_compile():
+    generate()
+    programs = (sampler.dit_pass, sampler.prepare)
+    before = [program._cache_size() for program in programs]
+    generate(conditions.camera("W+L"), prompt="Another.", seed=7, action_guidance=3.5, steps=3)
+    assert [program._cache_size() for program in programs] == before
+
+
+def test_a_path_an_image_and_an_array_give_one_video():
+    with Image.open(models.IMAGE) as image:
+        for source in (image, np.asarray(image)):
+            np.testing.assert_array_equal(generate(image=source), generate())
+
+
+def test_a_text_encoder_that_does_not_fit_is_freed(monkeypatch):
+    pipe = UniActionPipeline.from_pretrained(I2V, I2V_RELEASE, mesh=models.ONE_DEVICE)
+    monkeypatch.setattr("uniaction_jax.pipeline.weights.Weights._spare_memory", -1)
+    np.testing.assert_array_equal(generate(pipe=pipe), generate())
+    assert "text_encoder" not in vars(pipe._denoiser.weights)
+    assert "text_encoder" in vars(models.pipeline()._denoiser.weights)
+
+
+def test_plain_wan_switches_experts_below_timestep_900(tmp_path):
+    with pytest.raises(FileNotFoundError, match="low-noise expert"):
+        UniActionPipeline.from_pretrained(I2V)
+    folder = shutil.copytree(I2V, tmp_path / "wan")
+    shutil.copytree(folder / "high_noise_model", folder / "low_noise_model")
+    pipe = UniActionPipeline.from_pretrained(folder, mesh=models.ONE_DEVICE)
+    with pytest.raises(ValueError, match="no action"):
+        generate(pipe=pipe)
+    generate(None, pipe, text_guidance=1, steps=1)
+    assert list(pipe._denoiser.weights._dits) == ["high"]
+    generate(None, pipe, text_guidance=1, steps=2)
+    assert list(pipe._denoiser.weights._dits) == ["high", "low"]
+
+
+@pytest.mark.parametrize("kind", ["fp8", "int8"])
+def test_eight_bit_products_change_the_result_a_little(kind):
+    one_pass = {"action_guidance": 1}
+    narrow, exact = (latents(models.pipeline(**o), **one_pass) for o in ({"quantize": kind}, {}))
+    assert 1e-4 < relative_error(narrow, exact) < 0.1
+
+
+def test_a_long_action_is_chained_as_a_rollout_steps_through_it():
+    chained = generate(conditions.camera("W:4,L:4,A:2"), num_frames=None, clip_frames=5)
+    rollout = models.pipeline().rollout(models.IMAGE, PROMPT, **SMALL)
+    clips = [rollout.step(conditions.camera(keys)) for keys in ("W", "L", "A:2")]
+    assert [len(clip) for clip in clips] == [5, 4, 4]
+    np.testing.assert_array_equal(chained, np.concatenate(clips))
+
+
+def test_a_long_pose_sets_the_length():
+    assert len(generate(models.short_pose("hand", 7), num_frames=None, clip_frames=5)) == 7
+
+
+def test_forks_differ_only_by_their_actions():
+    rollout = models.pipeline().rollout(models.IMAGE, PROMPT, **SMALL)
+    rollout.step(PUSH)
+    same, other = rollout.fork(), rollout.fork()
+    turned = other.step(conditions.camera("J"))
+    np.testing.assert_array_equal(same.step(PUSH), pushed := rollout.step(PUSH))
+    assert (turned != pushed).any()
+
+
+def test_doctor_reports_the_kernel_and_its_test(capsys):
+    commands.run("doctor")
+    assert "attention: xla\nself-test: passed" in capsys.readouterr().out

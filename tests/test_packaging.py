@@ -1,0 +1,33 @@
+"""What is installed, and what each part needs in order to import."""
+
+import subprocess
+import sys
+
+import pytest
+
+HEAVY = ["av", "cv2", "cyclopts", "etils", "ftfy", "grain", "h5py", "ml_collections", "PIL"]
+HEAVY += ["huggingface_hub", "safetensors", "tokenizers"]
+
+
+def python(code, **options):
+    return subprocess.run([sys.executable, "-c", code], check=True, **options)
+
+
+def test_the_model_sampler_and_device_benchmarks_need_only_jax_and_flax():
+    modules = "uniaction_jax.model.dit, uniaction_jax.sampling, benchmarks.one_device"
+    python(f"import sys; sys.modules.update(dict.fromkeys({HEAVY})); import {modules}")
+
+
+@pytest.mark.parametrize("command", [[], ["generate"], ["train"], ["eval", "suite"]])
+def test_help_imports_no_jax(command):
+    python(
+        "import sys; sys.modules['jax'] = None; from uniaction_jax.cli import main; "
+        f"main({[*command, '--help']})"
+    )
+
+
+def test_a_users_own_configs_and_convert_are_not_ours(tmp_path):
+    (tmp_path / "configs").mkdir()
+    for name in ("configs/__init__.py", "convert.py"):
+        (tmp_path / name).write_text("raise SystemExit('the wrong module')")
+    python("import uniaction_jax.checkpoints, uniaction_jax.configs", cwd=tmp_path)

@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -94,6 +96,18 @@ def read_json(path: epath.Path) -> Fields:
 def write_json(path: epath.Path, fields: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(fields, indent=2) + "\n")
+
+
+def in_bucket(path: epath.Path) -> bool:
+    return "://" in str(path)
+
+
+def flush(folder: epath.Path) -> None:
+    """Before a folder is called finished: else a power cut could leave it without its data."""
+    for path in () if in_bucket(folder) else Path(folder).rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
 
 
 def stored_tensor(path: epath.Path, offset: int, shape: Shape, dtype: np.dtype) -> Tensor:

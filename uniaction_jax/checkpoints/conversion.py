@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import os
 import shutil
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -20,7 +19,7 @@ from uniaction_jax.checkpoints.layouts import diffusers_lora, official_release
 from uniaction_jax.checkpoints.parts import Part
 from uniaction_jax.checkpoints.release import Release
 from uniaction_jax.checkpoints.sources import Source
-from uniaction_jax.convert import lora, safetensors
+from uniaction_jax.convert import files, lora, safetensors
 from uniaction_jax.convert.lora_files import DIFFUSERS_FILE
 from uniaction_jax.convert.tensors import Tensors
 from uniaction_jax.progress import track
@@ -67,6 +66,7 @@ def convert(
     with _whole_or_nothing(target, size) as draft:
         for job in jobs:
             job.write(draft)
+            files.flush(draft)
             verify(job.trees, job.read(draft), target)
 
 
@@ -164,19 +164,21 @@ def _check_destination(target: epath.Path, inputs: Sequence[Source], overwrite: 
         return
     if not overwrite:
         raise FileExistsError(f"{target} already exists. Choose another name, or pass --overwrite.")
-    if any(sources.as_path(path).resolve().is_relative_to(target.resolve()) for path in inputs):
+    if any(_real(sources.as_path(path)).is_relative_to(_real(target)) for path in inputs):
         raise ValueError(f"{target} holds the source. Choose another destination.")
-    if not (layouts.is_backbone(target) or opening.has_release(target) or _is_lora(target)):
+    is_lora = (target / DIFFUSERS_FILE).exists()
+    if not (layouts.is_backbone(target) or opening.has_release(target) or is_lora):
         raise FileExistsError(f"{target} is not a checkpoint, so it is not replaced. Remove it.")
 
 
-def _is_lora(folder: epath.Path) -> bool:
-    return (folder / DIFFUSERS_FILE).exists()
+def _real(path: epath.Path) -> Path:
+    """With links followed, which epath does not do. Of a bucket's path, good only to compare."""
+    return Path(path).resolve()
 
 
 @contextlib.contextmanager
 def _whole_or_nothing(target: epath.Path, size: int) -> Iterator[epath.Path]:
-    if "://" in str(target):  # A bucket cannot rename, so it is written in place.
+    if files.in_bucket(target):  # A bucket cannot rename, so it is written in place.
         target.rmtree(missing_ok=True)
         try:
             yield target
@@ -184,7 +186,7 @@ def _whole_or_nothing(target: epath.Path, size: int) -> Iterator[epath.Path]:
             target.rmtree(missing_ok=True)
             raise
         return
-    path = outputs.check_writable(Path(target).resolve(), overwrite=True)
+    path = outputs.check_writable(_real(target), overwrite=True)
     free = shutil.disk_usage(next(parent for parent in path.parents if parent.exists())).free
     if free < size + SPARE_BYTES:
         raise OSError(
@@ -193,7 +195,3 @@ def _whole_or_nothing(target: epath.Path, size: int) -> Iterator[epath.Path]:
         )
     with outputs.whole_or_nothing(path) as draft:
         yield epath.Path(draft)
-        for file in draft.rglob("*"):  # else a power cut could leave the name without the data
-            if file.is_file():
-                with file.open("rb") as opened:
-                    os.fsync(opened.fileno())

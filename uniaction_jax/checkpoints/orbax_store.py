@@ -21,7 +21,7 @@ from uniaction_jax.progress import track
 
 SIZES = "file_sizes.json"  # written last, so that a cut-off copy is noticed before it is read
 CHUNK_BYTES = 2**23
-COMMIT_BYTES = 2**28
+COMMIT_BYTES = 2**26
 
 
 def read(folder: epath.Path) -> Tensors:
@@ -85,6 +85,7 @@ def write(folder: epath.Path, tensors: Tensors) -> None:
         paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
         sizes = {str(path.relative_to(folder)): path.stat().length for path in paths}
         files.write_json(folder / SIZES, sizes)
+        files.flush(folder)
 
 
 def _check_size(path: epath.Path, expected: int) -> None:
@@ -94,13 +95,14 @@ def _check_size(path: epath.Path, expected: int) -> None:
 
 
 def _absolute(folder: epath.Path) -> epath.Path:
-    return folder if folder.is_absolute() else folder.resolve()
+    return folder if files.in_bucket(folder) else folder.resolve()
 
 
 def _database(folder: epath.Path, **options: Any) -> ts.KvStore:
     url = f"{_absolute(folder)}/"
-    base = url if "://" in url else {"driver": "file", "path": url}
-    return ts.KvStore.open({"driver": "ocdbt", "base": base, **options}).result()
+    base = url if files.in_bucket(folder) else {"driver": "file", "path": url}
+    context = ts.Context({"file_io_sync": False})  # one flush at the end keeps the disk busier
+    return ts.KvStore.open({"driver": "ocdbt", "base": base, **options}, context=context).result()
 
 
 def _tensor(array: ts.TensorStore) -> Tensor:

@@ -59,17 +59,19 @@ def read(folder: epath.Path, required: Collection[str], optional: Collection[str
 
 def read_some(path: epath.Path, roles: Collection[str]) -> Backbone:
     """These roles, or all that there are. `path` may also be one network in a backbone's folder."""
-    own = [role for role, place in find(path.parent).items() if place == path]
-    if own and not roles and find(path).keys() <= {"high"}:
-        return read(path.parent, own)
-    return read(path, roles or find(path) or ["high"])
+    found = find(path)
+    if not roles and found.keys() <= {"high"}:
+        own = [role for role, place in find(path.parent).items() if place == path]
+        if own:
+            return read(path.parent, own)
+    return read(path, roles or found or ["high"])
 
 
 def is_backbone(folder: epath.Path) -> bool:
     """Stricter than `find`, as any folder may have a config.json."""
-    return not find(folder).keys() <= {"high", "tokenizer"} or any(
-        any(folder.glob(pattern)) for pattern in (orbax.MANIFEST, f"{DIT_STEM}*", f"*/{DIT_STEM}*")
-    )
+    marks = (orbax.MANIFEST, diffusers.INDEX, f"{DIT_STEM}*", "*_noise_model")
+    encoders = (*original.PLACES["codec"], *original.PLACES["text_encoder"])
+    return any(any(folder.glob(pattern)) for pattern in (*marks, *encoders))
 
 
 def check_holds(layout: ModuleType, backbone: Backbone) -> None:

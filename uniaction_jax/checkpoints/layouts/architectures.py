@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from uniaction_jax.checkpoints.parts import Part
 from uniaction_jax.convert.names import Naming
 from uniaction_jax.convert.tensors import Tensors
+from uniaction_jax.model.config import DiTConfig
 from uniaction_jax.model.text_encoder import TextEncoderConfig
 from uniaction_jax.model.vae import VaeConfig
 
@@ -17,6 +18,15 @@ def text_to_video(source: object) -> ValueError:
         f"{source} is a text-to-video model, which takes no first frame. "
         "Use Wan2.2-I2V-A14B or Wan2.2-TI2V-5B."
     )
+
+
+def dit(config: DiTConfig, stored: Tensors, naming: Naming, source: object) -> Part:
+    if (layers := naming.layers(stored, "blocks.modulation")) != config.layers:
+        raise ValueError(
+            f"{source} has weights for {layers} blocks, and its config.json says {config.layers}. "
+            "Check that its files belong together."
+        )
+    return Part.from_file(config, naming, stored, source)
 
 
 def vae(stored: Tensors, namings: Mapping[int, Naming], source: object) -> Part:

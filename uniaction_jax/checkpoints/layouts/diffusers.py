@@ -99,7 +99,7 @@ def _read_dit(folder: epath.Path) -> Part:
         text_length=fields.number(TEXT_LENGTH),
         eps=fields.number("eps", float),
     )
-    return Part.from_file(config, diffusers.DIT, stored, folder)
+    return architectures.dit(config, stored, diffusers.DIT, folder)
 
 
 def _write_dit(folder: epath.Path, part: Part) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def _read_dit(folder: epath.Path) -> Part:
         text_width=wan.DIT.shape(stored, "text_embedding.up.weight", 2, folder)[1],
         eps=fields.number("eps", float),
     )
-    return Part.from_file(config, wan.DIT, stored, folder)
+    return architectures.dit(config, stored, wan.DIT, folder)
 
 
 def _write_dit(folder: epath.Path, part: Part) -> None:

@@ -1,0 +1,201 @@
+import dataclasses
+import json
+import math
+import mmap
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+from etils import epath
+from flax import nnx
+
+from tests.checkpoints.support import arrays, assert_same_tensors, contents, opened
+from tests.goldens import TI2V, TI2V_RELEASE
+from uniaction_jax.actions import FAMILIES, Family
+from uniaction_jax.checkpoints import (
+    has_release,
+    official_obstacles,
+    open_models,
+    open_release,
+    orbax_store,
+    parts,
+    save_backbone,
+    save_release,
+)
+from uniaction_jax.checkpoints.conversion import convert
+from uniaction_jax.checkpoints.streaming import named_leaves
+from uniaction_jax.convert.tensors import Tensor
+from uniaction_jax.model.adapter import AdapterConfig
+from uniaction_jax.model.lora import LoraConfig
+from uniaction_jax.parallel import Layout
+
+pytestmark = pytest.mark.filterwarnings("ignore:The official code will not open")
+
+GRIPPER = Family("gripper", ("left", "right", "palm"), links=((0, 2), (1, 2)))
+
+
+def trained(**changes):
+    """The arguments of `save_release`: float32 modules that bfloat16 can hold exactly."""
+    dit, rng = opened(TI2V).dit_config, np.random.default_rng(0)
+    info = dataclasses.replace(open_release(TI2V_RELEASE, dit).info, **changes)
+
+    def draw(outline):
+        shapes = parts.shapes_of(named_leaves(outline))
+        values = {n: rng.normal(size=shape).astype(jnp.bfloat16) for n, shape in shapes.items()}
+        tensors = {name: Tensor.of(value) for name, value in values.items()}
+        return parts.load(outline, tensors, Layout(1, 2, 2).mesh())
+
+    modules = {stage: draw(m) for stage, m in info.outlines(dit, jnp.float32).items()}
+    return info, modules.get("stage1"), modules["stage2"]
+
+
+def assert_same_modules(actual, reference):
+    assert_same_tensors(named_leaves(actual), named_leaves(reference))
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    """A folder with a bucket's limits. TensorStore has a driver of its own for each."""
+
+    def unsupported(*_, **__):
+        raise AssertionError("a bucket cannot do this")
+
+    def whole_files_only(original, path, mode):
+        assert mode.strip("bt") in ("r", "w")
+        return original(path, mode)
+
+    monkeypatch.setattr(mmap, "mmap", unsupported)
+    with epath.testing.mock_epath(rename=unsupported, replace=unsupported, open=whole_files_only):
+        yield tmp_path
+
+
+def test_a_backbone_and_its_release_share_a_folder_and_restore_into_another_mesh(bucket):
+    source, mesh, other = opened(TI2V), Layout(1, 2, 2).mesh(), Layout(1, 1, 8).mesh()
+    dit, encoder = source.load_dit(mesh, jnp.bfloat16), source.load_text_encoder(mesh, jnp.float32)
+    info, stage1, adapter = trained()
+    save_backbone(bucket, dit, source.parts["codec"], encoder, source.tokenizer_file, fps=8)
+    assert open_models(bucket, None)[1] is None
+    save_release(bucket, info, stage1, adapter)
+
+    backbone, release = open_models(bucket, None)
+    assert (backbone.fps, release.info) == (8, info)
+    assert backbone.encoder_fingerprint == source.encoder_fingerprint
+    restored = backbone.load_dit(other, jnp.bfloat16)
+    assert restored.blocks.ffn.up.weight[...].addressable_shards[0].data.shape == (2, 12, 64)
+    assert_same_modules(restored, dit)
+    assert_same_modules(release.load_stage1(other, jnp.float32), stage1)
+    assert_same_modules(release.load_adapter(other, jnp.float32), adapter)
+
+
+def test_a_codec_of_another_kind_is_one_row_even_with_no_weights(tmp_path, monkeypatch):
+    @dataclasses.dataclass(frozen=True)
+    class PoolConfig:
+        stride: tuple[int, int, int]
+        channels: int
+
+    class Pool(nnx.Module):
+        def __init__(self, config, dtype, rngs):
+            self.config = config
+
+    monkeypatch.setitem(parts.KINDS, "pool", (PoolConfig, Pool))
+    source, mesh, config = opened(TI2V), Layout().mesh(), PoolConfig((4, 4, 4), 48)
+    dit, encoder = source.load_dit(mesh, jnp.float32), source.parts["text_encoder"]
+    save_backbone(tmp_path / "own", dit, Pool(config, None, None), encoder, source.tokenizer_file)
+    assert open_models(tmp_path / "own", None)[0].load_codec(mesh, jnp.float32).config == config
+    with pytest.raises(ValueError, match="not a Wan VAE"):
+        convert(tmp_path / "own", tmp_path / "wan", "pytorch")
+
+
+def test_orbax_itself_restores_what_is_streamed_in_ragged_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(orbax_store, "CHUNK_BYTES", 100)
+    monkeypatch.setattr(orbax_store, "COMMIT_BYTES", 1000)
+    rng = np.random.default_rng(0)
+    given = {
+        "blocks.weight": rng.normal(size=(3, 14, 9)).astype(np.float32),
+        "wide": rng.normal(size=(2, 150)).astype(jnp.bfloat16),
+        "zeros": np.zeros(70, np.float32),
+    }
+    folder = epath.Path(tmp_path / "tree")
+    orbax_store.write(folder, {name: Tensor.of(array) for name, array in given.items()})
+    assert_same_tensors(arrays(orbax_store.read(folder)), given)
+    sharding = jax.NamedSharding(Layout(2).mesh(), jax.P())
+    target = {
+        n: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding) for n, a in given.items()
+    }
+    assert_same_tensors(ocp.StandardCheckpointer().restore(folder, target), given)
+
+
+def test_only_an_interrupted_save_is_replaced_unasked(tmp_path):
+    release = trained()
+    save_release(tmp_path, *release)
+    with pytest.raises(FileExistsError):
+        save_release(tmp_path, *release)
+    (tmp_path / "adapter.json").unlink()
+    shutil.rmtree(tmp_path / "stage1" / "d")
+    assert not has_release(tmp_path)
+    save_release(tmp_path, *release)
+    assert open_release(tmp_path).info == release[0]
+    with pytest.raises(ValueError, match="does not describe"):
+        save_release(tmp_path, release[0], None, release[2], overwrite=True)
+
+
+def test_a_cut_off_or_newer_orbax_folder_is_refused_on_opening(tmp_path):
+    save_release(tmp_path, *trained())
+    data = next(tmp_path.glob("stage2/ocdbt.process_0/d/*"))
+    data.write_bytes(data.read_bytes()[:-1])
+    with pytest.raises(ValueError, match="truncated"):
+        open_release(tmp_path)
+    data.unlink()
+    with pytest.raises(FileNotFoundError, match="is missing"):
+        open_release(tmp_path)
+    (tmp_path / "adapter.json").write_text('{"uniaction_format_version": 2}')
+    with pytest.raises(ValueError, match="format version 2"):
+        open_release(tmp_path)
+
+
+def test_a_trained_release_exports_as_the_official_one_is_laid_out(tmp_path):
+    save_release(tmp_path / "run", *trained())
+    convert(tmp_path / "run", tmp_path / "export", "pytorch")
+    ours, official = (
+        ({k: v[:2] for k, v in contents(f).items()}, json.loads((f / "release.json").read_text()))
+        for f in (tmp_path / "export", TI2V_RELEASE)
+    )
+    assert ours == (official[0], official[1] | {"schema": "uniaction-trained-a14b-v1"})
+
+
+def adapter_with(**changes):
+    return dataclasses.replace(AdapterConfig(FAMILIES, LoraConfig(4, 8), 2.0), **changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "obstacle"),
+    [
+        ({"adapter": adapter_with(families=(*FAMILIES, GRIPPER))}, "robot, gripper"),
+        ({"adapter": adapter_with(families=(GRIPPER,), lora=LoraConfig(2, 0.5))}, "another rank"),
+        ({"adapter": adapter_with(distilled=True)}, "distilled"),
+        ({"adapter": adapter_with(ablation="learned")}, "its ablation is learned"),
+        ({"stage1": None, "adapter": adapter_with()}, "no stage 1"),
+    ],
+)
+def test_what_the_official_fields_cannot_say_survives_under_our_schema(tmp_path, changes, obstacle):
+    info, stage1, adapter = trained(**changes)
+    assert any(obstacle in found for found in official_obstacles(info, opened(TI2V).dit_config))
+    save_release(tmp_path / "run", info, stage1, adapter)
+    convert(tmp_path / "run", tmp_path / "export", "pytorch")
+    release, mesh = open_release(tmp_path / "export"), Layout().mesh()
+    assert release.info == info
+    assert release.published["schema"] == "uniaction-jax-v1"
+    assert release.published["reference_count"] == pytest.approx(math.exp(2), rel=1e-4)
+    assert_same_modules(release.load_adapter(mesh, jnp.float32), adapter)
+    assert_same_modules(release.load_stage1(mesh, jnp.float32), stage1)
+
+
+def test_a_distilled_export_has_the_official_schema_only_on_request(tmp_path):
+    save_release(tmp_path / "run", *trained(adapter=adapter_with(distilled=True)))
+    convert(tmp_path / "run", tmp_path / "export", "pytorch", official_schema=True)
+    release = open_release(tmp_path / "export")
+    assert release.published["schema"] == "uniaction-trained-a14b-v1"
+    assert release.info.adapter.distilled

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from uniaction_jax.sampling import Euler
+from uniaction_jax.sampling.unipc import UniPC
+
+SPREAD = 2.0
+
+
+def velocity(x, sigma):
+    """Exact for data drawn from N(0, SPREAD²), whose flow scales x with its standard deviation."""
+    return x * (sigma - (1 - sigma) * SPREAD**2) / deviation(sigma) ** 2
+
+
+def deviation(sigma):
+    return np.hypot(sigma, (1 - sigma) * SPREAD)
+
+
+def error(solver):
+    x = deviation(solver.sigmas[0])
+    for index in range(len(solver.timesteps)):
+        x = solver.step(index, x, velocity(x, solver.sigmas[index]))
+    return abs(x - SPREAD)
+
+
+def test_it_converges_at_a_higher_order_than_euler():
+    assert error(UniPC(40, shift=1)) < error(Euler(40, shift=1)) / 20
+    assert error(UniPC(80, shift=1)) < error(UniPC(20, shift=1)) / 14
+
+
+def test_the_schedule_is_that_of_wans_authors():
+    timesteps = UniPC(40).timesteps
+    assert timesteps[[0, 1, -1]].tolist() == [999, 994, 113]
+    assert (timesteps >= 900).sum() == 15
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_a_straight_flow_is_followed_exactly_in_any_number_of_steps(steps):
+    solver, clean, noise = UniPC(steps), np.array([3.0, -1.0]), np.array([0.5, 2.0])
+    x = clean + solver.sigmas[0] * (noise - clean)
+    for index in range(steps):
+        x = solver.step(index, x, noise - clean)
+    np.testing.assert_allclose(x, clean)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
 from benchmarks.timing import seconds_each
@@ -34,11 +35,9 @@ class Size(NamedTuple):
 
     def inputs(self) -> tuple[jax.Array, Keys, jax.Array]:
         """Random queries, keys and output gradient. The last action key is padding."""
-        dtype = jnp.float32 if device.is_cpu() else jnp.bfloat16
         lengths = (self.tokens,) * 4 + (self.actions,) * 2
         q, d_out, *keys = (
-            jax.random.normal(jax.random.key(seed), (1, length, self.heads, WIDTH), dtype)
-            for seed, length in enumerate(lengths)
+            _normal(seed, (1, length, self.heads, WIDTH)) for seed, length in enumerate(lengths)
         )
         bias = jnp.linspace(2, 4, self.actions)[None].at[:, -1].set(-jnp.inf)
         return q, Keys._make([*keys, bias]), d_out
@@ -125,7 +124,12 @@ def tune(backend: str, size: Size = SIZES[1], sweep: Sequence[Any] = ()) -> Hopp
 def peak_memory(size: Size) -> float:
     """The process's peak resident gigabytes after a forward and backward pass on a CPU."""
     q, keys, d_out = size.inputs()
-    jax.block_until_ready(_passes(_ours("xla", keys), (q, *keys[:4]), d_out)["backward"]())
+
+    def both_passes(arrays: Sequence[jax.Array], d_out: jax.Array) -> Any:
+        out, pullback = jax.vjp(_ours("xla", keys), *arrays)
+        return out, pullback(d_out)
+
+    jax.block_until_ready(jax.jit(both_passes)((q, *keys[:4]), d_out))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
@@ -145,6 +149,12 @@ def splash_attention(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
     mask = splash.MultiHeadMask([splash.FullMask((q.shape[1],) * 2)] * heads)
     kernel = splash.make_splash_mha_single_device(mask, block_sizes=blocks)
     return kernel(q, k, v)[None, :, :n].swapaxes(1, 2)
+
+
+def _normal(seed: int, shape: tuple[int, ...]) -> jax.Array:
+    if device.is_cpu():  # JAX's generator would leave more memory in use than attention needs
+        return jax.device_put(np.random.default_rng(seed).standard_normal(shape, np.float32))
+    return jax.random.normal(jax.random.key(seed), shape, jnp.bfloat16)
 
 
 def _peer() -> tuple[str, Callable[..., jax.Array]]:
@@ -167,6 +177,11 @@ def _ours(backend: str, keys: Keys) -> Callable[..., jax.Array]:
     return partial(attention, extra_bias=keys.bias, backend=backend)
 
 
+def _dense(bias: jax.Array, q: jax.Array, *keys: jax.Array) -> jax.Array:
+    k, v, bias = Keys._make([*keys, bias]).biased_from(0)
+    return jax.nn.dot_product_attention(q, k, v, bias[:, None, None])
+
+
 def _passes(
     function: Callable[..., jax.Array], arrays: Sequence[jax.Array], d_out: jax.Array
 ) -> dict[str, Callable[[], Any]]:
@@ -181,7 +196,7 @@ def _passes(
 def _check(
     backend: str, passes: dict[str, Callable[[], Any]], q: jax.Array, keys: Keys, d_out: jax.Array
 ) -> float:
-    """The worst error of the last head's output and gradients, against XLA in float32."""
+    """The worst error of the last head's output and gradients, against a float32 reference."""
 
     def last_head(arrays: Sequence[jax.Array]) -> list[jax.Array]:
         return [x[:, :, -1:].astype(jnp.float32) for x in arrays]
@@ -190,7 +205,8 @@ def _check(
         return last_head([passes["forward"](), *passes["backward"]()])
 
     d_out, *arrays = last_head([d_out, q, *keys[:4]])
-    expected = results(_passes(_ours("xla", keys), arrays, d_out))
+    reference = partial(_dense, keys.bias) if device.is_cpu() else _ours("xla", keys)
+    expected = results(_passes(reference, arrays, d_out))
     return _require_close(partial(results, passes), expected, backend)
 
 

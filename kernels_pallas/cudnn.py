@@ -31,7 +31,7 @@ def backward(
 ) -> tuple[Array, ...]:
     """Given the output and log-sum-exp over all keys, each part's gradients stand alone."""
     even = keys.k.shape[1] // 2 * 2  # JAX lets cuDNN differentiate only even lengths
-    rest = Keys(q[:, :0], q[:, :0], *keys.biased_from(even))
+    rest = keys.extra_only(even)
     parts = []
     if even:
         parts.append(_library_gradients(q, keys.k[:, :even], keys.v[:, :even], out, lse, d_out))

@@ -1,17 +1,19 @@
 """The public function, and the one custom VJP behind which every back end sits."""
 
 from functools import partial
+from importlib import import_module
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
-from kernels_pallas import cudnn, hopper, tpu, xla
+from kernels_pallas import xla
 from kernels_pallas.keys import Keys, PerQuery, Queries
 from kernels_pallas.tiles import WIDEST_HEAD
 
-_MODULES = {"xla": xla, "pallas_tpu": tpu, "pallas_gpu": hopper, "cudnn": cudnn}
+_MODULES = {"xla": "xla", "pallas_tpu": "tpu", "pallas_gpu": "hopper", "cudnn": "cudnn"}
 BACKENDS = tuple(_MODULES)
 RESIDUALS = ("attention_output", "attention_log_sum_exp")
 
@@ -70,18 +72,23 @@ def _check(q: Queries, keys: Keys, backend: str) -> None:
         )
 
 
+def _module(backend: str) -> ModuleType:
+    """Imported on first use, since Pallas would add a second to every start-up."""
+    return import_module(f"kernels_pallas.{_MODULES[backend]}")
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _attend(backend: str, q: Queries, keys: Keys) -> Queries:
     return _forward(backend, q, keys)[0]
 
 
 def _forward(backend: str, q: Queries, keys: Keys) -> tuple[Queries, _Saved]:
-    out, lse = map(checkpoint_name, _MODULES[backend].forward(q, keys), RESIDUALS)
+    out, lse = map(checkpoint_name, _module(backend).forward(q, keys), RESIDUALS)
     return out, (q, keys, out, lse)
 
 
 def _backward(backend: str, saved: _Saved, d_out: Queries) -> tuple[Queries, Keys]:
-    dq, dk, dv, d_extra_k, d_extra_v = _MODULES[backend].backward(*saved, d_out)
+    dq, dk, dv, d_extra_k, d_extra_v = _module(backend).backward(*saved, d_out)
     # Apart from the kernels, the bias's gradient is dead code unless somebody asks for it.
     return dq, Keys(dk, dv, d_extra_k, d_extra_v, xla.bias_gradient(*saved, d_out))
 

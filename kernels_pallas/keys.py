@@ -46,8 +46,10 @@ class Keys(NamedTuple):
         m, e = self.k.shape[1], self.extra_k.shape[1]
         return k[:, :m], v[:, :m], k[:, m : m + e], v[:, m : m + e]
 
-    def extra_only(self) -> "Keys":
-        return self._replace(k=self.k[:, :0], v=self.v[:, :0])
+    def extra_only(self, start: int | None = None) -> "Keys":
+        """Without plain keys: those from `start` on become extra keys, and the rest are dropped."""
+        biased = self.biased_from(self.k.shape[1] if start is None else start)
+        return Keys(self.k[:, :0], self.v[:, :0], *biased)
 
 
 def pad(x: Array, axis: int, multiple: int, value: float = 0) -> Array:

@@ -5,8 +5,6 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jax.experimental.pallas import tpu as pltpu
-
 from kernels_pallas import device
 
 WIDEST_HEAD = 128
@@ -80,6 +78,8 @@ _OTHER_NAMES = {"TPU v5e": "TPU v5 lite", "TPU v5p": "TPU v5", "TPU v6e": "TPU v
 
 def vmem_limit() -> int:
     """What a kernel may ask for; the compiler keeps the rest."""
+    from jax.experimental.pallas import tpu as pltpu  # slow to import
+
     capacity = 16 * 2**20 if device.is_cpu() else pltpu.get_tpu_info().vmem_capacity_bytes
     return capacity * 7 // 8
 

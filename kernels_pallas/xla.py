@@ -4,6 +4,7 @@ A step takes a group of heads and a block of their queries against all keys, so 
 the number of keys alone. Axes: g heads in a group, i queries in a block, j keys.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -29,12 +30,12 @@ _FEWEST_QUERIES = 256  # in a block, to pay for reading the keys
 
 
 class _KeySet(NamedTuple):
-    k: Float[Array, "*steps g j d"]
+    k: Float[Array, "*steps g d j"]  # turned once, not in every product
     v: Float[Array, "*steps g j d"]
     bias: Float[Array, "*steps g 1 j"] | None  # in the units of an unscaled score
 
     def scores(self, q: Float[Array, "g i d"]) -> Float[Array, "g i j"]:
-        scores = _dot("gid,gjd->gij", q, self.k)
+        scores = _dot("gid,gdj->gij", q, self.k)
         return scores if self.bias is None else scores + self.bias
 
 
@@ -66,19 +67,19 @@ class _Blocking:
         bias = self.d**0.5 * jnp.repeat(keys.bias[:, None, None], self.h, axis=1)
         sets = {"plain": (keys.k, keys.v, None), "extra": (keys.extra_k, keys.extra_v, bias)}
         return {
-            name: jax.tree.map(self.groups, _KeySet(self.operand(k), self.operand(v), bias))
+            name: jax.tree.map(self.groups, _KeySet(self.operand(k).mT, self.operand(v), bias))
             for name, (k, v, bias) in sets.items()
             if k.size
         }
 
 
 def forward(q: Queries, keys: Keys) -> tuple[Queries, PerQuery]:
+    keys = _one_set_if_small(q, keys)
     blocking, scale, dtype = _Blocking(q, keys), q.shape[-1] ** -0.5, q.dtype
 
     def attend(q: Array, sets: list[_KeySet]) -> tuple[Array, Array]:
         scores = [key_set.scores(q) for key_set in sets]
-        peaks = jnp.stack([s.max(axis=-1, keepdims=True) for s in scores])
-        peak = peaks.max(axis=0, initial=LOWEST_LOGIT)
+        peak = reduce(jnp.maximum, [s.max(axis=-1, keepdims=True) for s in scores], LOWEST_LOGIT)
         weights = [jnp.exp((s - peak) * scale) for s in scores]
         total = jnp.maximum(sum(w.sum(axis=-1, keepdims=True) for w in weights), LOWEST_SUM)
         out = sum(_dot("gij,gjd->gid", w, s.v) for w, s in zip(weights, sets, strict=True))
@@ -94,7 +95,10 @@ def forward(q: Queries, keys: Keys) -> tuple[Queries, PerQuery]:
 def backward(
     q: Queries, keys: Keys, out: Queries, lse: PerQuery, d_out: Queries
 ) -> tuple[Array, ...]:
-    dq, d_keys = _gradients(q, keys, out, lse, d_out)
+    regrouped = _one_set_if_small(q, keys)
+    dq, d_keys = _gradients(q, regrouped, out, lse, d_out)
+    if regrouped is not keys:
+        return dq, *keys.parted_like(d_keys.extra_k, d_keys.extra_v)
     return dq, d_keys.k, d_keys.v, d_keys.extra_k, d_keys.extra_v
 
 
@@ -104,6 +108,12 @@ def bias_gradient(
     if keys.bias.size == 0:
         return keys.bias
     return _gradients(q, keys.extra_only(), out, lse, d_out)[1].bias
+
+
+def _one_set_if_small(q: Queries, keys: Keys) -> Keys:
+    """A small problem takes longer to compile than to run, and one set is half the program."""
+    small = q.size // q.shape[-1] * keys.k.shape[1] <= _CPU_SCORES
+    return keys.extra_only(0) if small and keys.extra_k.size else keys
 
 
 def _gradients(
@@ -121,7 +131,7 @@ def _gradients(
             for name, key_set in sets.items():
                 weights = jnp.exp(key_set.scores(q) * scale - lse)
                 d_logits = weights * (_dot("gid,gjd->gij", d_out, key_set.v) - offset)
-                dq += _dot("gij,gjd->gid", d_logits, key_set.k)
+                dq += _dot("gij,gdj->gid", d_logits, key_set.k)
                 # Summed transposed, so that only the small operand has to be turned.
                 dk, dv = (
                     _dot("gdi,gij->gdj", q.mT, d_logits),
@@ -132,8 +142,8 @@ def _gradients(
 
         zeros = {
             name: (
-                *[jnp.zeros(s.k.mT.shape, jnp.float32)] * 2,
-                jnp.zeros(s.k.shape[:2], jnp.float32),
+                *[jnp.zeros(s.k.shape, jnp.float32)] * 2,
+                jnp.zeros(s.v.shape[:2], jnp.float32),
             )
             for name, s in sets.items()
         }

@@ -28,7 +28,7 @@ with_xla = partial(through_the_vjp, "xla")
     "case",
     [
         Case(33, 0, 9, biases=BIASES, h=2),
-        Case(601, 9001, 5, d=8, biases=("mixed", "padded")),
+        Case(301, 7001, 5, d=8, biases=("mixed", "padded")),
         Case(20, 30, 0, d=1024),
         *map(random_case, range(4)),
     ],

@@ -90,7 +90,7 @@ def test_the_self_test_reports_a_wrong_or_failing_backward(fault, message, monke
         return fault(q), *keys[:4]
 
     monkeypatch.setattr(tpu, "backward", backward)
-    monkeypatch.setitem(flash._MODULES, message, tpu)
+    monkeypatch.setitem(flash._MODULES, message, "tpu")
     monkeypatch.setattr(flash, "BACKENDS", (message, "xla"))
     monkeypatch.setattr(selection, "_wrong_device", lambda name: None)
     assert message in self_test(message).failure

@@ -50,7 +50,9 @@ def test_a_step_is_the_same_after_a_restart_and_on_any_number_of_hosts(cache):
 
 
 def test_prompts_are_dropped_at_the_stated_rate(cache):
-    (batch,) = take(cache, 1, batch_size=300, prompt_dropout=0.25, only_families=["force", "camera"])
+    (batch,) = take(
+        cache, 1, batch_size=300, prompt_dropout=0.25, only_families=["force", "camera"]
+    )
     spoken = batch.sample_ids % 4 > 0
     dropped = spoken & (batch.text.length == 1)
     assert 0.19 < dropped.sum() / spoken.sum() < 0.31

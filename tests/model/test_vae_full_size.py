@@ -9,13 +9,13 @@ import pytest
 
 from tests import h100, programs
 from uniaction_jax.model.layers import outline
-from uniaction_jax.model.vae import VaeConfig, WanVae
+from uniaction_jax.model.published import WAN21_VAE, WAN22_VAE
+from uniaction_jax.model.vae import WanVae
 from uniaction_jax.model.vae.codec import ENCODER_LEVELS, decode_to_bytes
 from uniaction_jax.model.vae.streaming import Split, step
 from uniaction_jax.parallel import Layout, spec, with_shardings
 
 HEIGHT, WIDTH = 480, 832
-WAN21, WAN22 = VaeConfig(96, 96, 16, 1), VaeConfig(160, 256, 48, 2)
 
 
 def compile_window(config, count, half):
@@ -50,16 +50,15 @@ def compile_window(config, count, half):
 @pytest.mark.parametrize(
     ("config", "half", "count", "gigabytes"),
     [
-        (WAN21, "decoder", 1, 8),
-        (WAN21, "decoder", 8, 1.5),
-        (WAN21, "encoder", 1, 8),
-        (WAN21, "encoder", 8, 1.5),
-        (WAN22, "decoder", 8, 4),
+        (WAN21_VAE, "decoder", 1, 8),
+        (WAN21_VAE, "decoder", 8, 1.5),
+        (WAN21_VAE, "encoder", 1, 8),
+        (WAN21_VAE, "encoder", 8, 1.5),
+        (WAN22_VAE, "decoder", 8, 4),
     ],
 )
 def test_a_window_fits_and_only_attention_gathers(config, half, count, gigabytes):
     text, memory = compile_window(config, count, half)
-    print(half, count, memory / 1e9)
     assert memory < gigabytes * 1e9
     assert ("collective-permute" in text) == (count > 1)
     assert not re.search("all-to-all|all-reduce", text)

@@ -121,16 +121,19 @@ def tune(backend: str, size: Size = SIZES[1], sweep: Sequence[Any] = ()) -> Hopp
     return best
 
 
-def peak_memory(size: Size) -> float:
-    """The process's peak resident gigabytes after a forward and backward pass on a CPU."""
+def peak_memory(size: Size) -> tuple[float, float]:
+    """Gigabytes for both passes on a CPU: in arrays, and at the whole process's peak."""
     q, keys, d_out = size.inputs()
 
     def both_passes(arrays: Sequence[jax.Array], d_out: jax.Array) -> Any:
         out, pullback = jax.vjp(_ours("xla", keys), *arrays)
         return out, pullback(d_out)
 
-    jax.block_until_ready(jax.jit(both_passes)((q, *keys[:4]), d_out))
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    program = jax.jit(both_passes).lower((q, *keys[:4]), d_out).compile()
+    jax.block_until_ready(program((q, *keys[:4]), d_out))
+    use: Any = program.memory_analysis()
+    arrays = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
+    return arrays / 1e9, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def splash_attention(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
@@ -234,7 +237,8 @@ def main() -> None:
         if not device.is_cpu():
             parser.error("--memory measures the CPU version: set JAX_PLATFORMS=cpu")
         size = Size(32_760, 80, heads=2)
-        print(f"{size}, forward and backward: {peak_memory(size):.2f} GB at the peak")
+        arrays, process = peak_memory(size)
+        print(f"{size}, both passes: {arrays:.2f} GB of arrays, {process:.2f} GB for the process")
         return
     if options.tune:
         tunable = [name for name in _working_kernels() if name.startswith("pallas")]

@@ -26,7 +26,7 @@ from kernels_pallas.keys import (
 
 # Scores in one step: a CPU wants them in its cache, and an accelerator wants few launches.
 _CPU_SCORES, _ACCELERATOR_SCORES = 2**21, 2**26
-_FEWEST_QUERIES = 256  # in a block, to pay for reading the keys
+_FEWEST_QUERIES = 128  # in a block, to pay for reading the keys
 
 
 class _KeySet(NamedTuple):

@@ -79,7 +79,7 @@ def forward(q: Queries, keys: Keys) -> tuple[Queries, PerQuery]:
 
     def attend(q: Array, sets: list[_KeySet]) -> tuple[Array, Array]:
         scores = [key_set.scores(q) for key_set in sets]
-        peak = reduce(jnp.maximum, [s.max(axis=-1, keepdims=True) for s in scores], LOWEST_LOGIT)
+        peak = reduce(jnp.maximum, [s.max(-1, keepdims=True) for s in scores]).clip(LOWEST_LOGIT)
         weights = [jnp.exp((s - peak) * scale) for s in scores]
         total = jnp.maximum(sum(w.sum(axis=-1, keepdims=True) for w in weights), LOWEST_SUM)
         out = sum(_dot("gij,gjd->gid", w, s.v) for w, s in zip(weights, sets, strict=True))

@@ -1,5 +1,6 @@
 """H100 devices that compile but cannot run. They need the CUDA plugin and ptxas, and no driver."""
 
+import pytest
 from jax.experimental import topologies
 
 NAME = "NVIDIA H100 80GB HBM3"
@@ -31,6 +32,7 @@ _CARD = {
 
 def devices(count, hosts=1):
     """A list of `count` devices, spread evenly over `hosts`."""
+    pytest.importorskip("jax_cuda13_plugin", reason="needs the h100 dependency group")
     card = " ".join(f"{field}: {value}" for field, value in _CARD.items())
     target = (
         f'platform_name: "CUDA" device_description_str: "{NAME}" '

@@ -30,7 +30,7 @@ def get_config() -> ConfigDict:
     # These do not change what is learned, so they may differ when a run resumes.
     config.run = {
         "micro_batch": 1,  # clips that a device holds at once
-        "remat": "auto",  # or none, attention, full
+        "remat": "auto",  # or none, products, attention, full
         "save_every": 100,
         "evaluate_every": 250,  # held-out loss; 0 is never
         "held_out_batches": 4,

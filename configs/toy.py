@@ -14,9 +14,9 @@ def get_config() -> ConfigDict:
     config.only_families = ["force", "camera", "hand", "robot"]  # leaves out clips with no action
 
     for stage, updates, batch_size, rate in (
-        (config.backbone, 7500, 16, 5e-3),
+        (config.backbone, 5000, 16, 5e-3),
         (config.stage1, 500, 8, 5e-3),
-        (config.stage2, 5000, 8, 1e-2),
+        (config.stage2, 4000, 8, 1e-2),
         (config.distil, 600, 8, 2e-3),
     ):
         stage.updates, stage.batch_size = updates, batch_size

@@ -83,7 +83,9 @@ def _attend(backend: str, q: Queries, keys: Keys) -> Queries:
 
 
 def _forward(backend: str, q: Queries, keys: Keys) -> tuple[Queries, _Saved]:
-    out, lse = map(checkpoint_name, _module(backend).forward(q, keys), RESIDUALS)
+    out, lse = _module(backend).forward(q, keys)
+    if keys.k.size:  # attention to a few extra keys alone is cheaper to redo than to keep
+        out, lse = map(checkpoint_name, (out, lse), RESIDUALS)
     return out, (q, keys, out, lse)
 
 

@@ -86,7 +86,9 @@ def trace_update(work, stage, config, mesh, backend, remat):
 
 def compile_for_h100(traced):
     """The program, and the bytes that a device needs for it with all its arguments resident."""
-    compiled = traced.lower(lowering_platforms=("cuda",)).compile()
+    # With no card to tune on, XLA would spend most of its time on Triton products, not cuBLAS's.
+    options = {"xla_gpu_enable_triton_gemm": False}
+    compiled = traced.lower(lowering_platforms=("cuda",)).compile(options)
     arguments = sum(
         math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize
         for x in jax.tree.leaves(traced.in_avals)

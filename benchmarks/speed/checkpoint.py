@@ -38,7 +38,7 @@ def random_tensors(shapes: Shapes, dtype: Any) -> Tensors:
         scale, centre = 0.5 * inputs**-0.5, float("norm" in name and "bias" not in name)
 
         def run(start: int, stop: int) -> np.ndarray:
-            values = noise.take(np.arange(start, stop) + 7919 * number, mode="wrap")
+            values = np.resize(np.roll(noise, -start - 7919 * number), stop - start)
             return (values * scale + centre).astype(dtype)
 
         return Tensor(shape, np.dtype(dtype), run)

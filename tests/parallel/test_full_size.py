@@ -40,6 +40,7 @@ def compiled_for_h100s(job, count):
     devices = h100.devices(count, hosts=math.ceil(count / 8))
     traced, work, cost = trace(job, f"h100x{count}", lambda x: x.mesh(devices), "pallas_gpu")
     compiled, memory = programs.compile_for_h100(traced)
+    print(f"{job} on {count}: {memory / 1e9:.1f} GB; the plan says {cost.memory / 1e9:.1f}")
     assert memory == pytest.approx(cost.memory, rel=0.15)
     return compiled.as_text(), memory, work, cost
 
@@ -70,7 +71,7 @@ def test_a_pass_compiles_for_h100s_with_only_the_expected_collectives(count):
 
 
 @pytest.mark.parametrize(
-    ("stage", "count"), [slow("stage1", 1), slow("stage2", 1), slow("stage1", 8), ("stage2", 8)]
+    ("stage", "count"), [slow("stage1", 1), ("stage2", 1), slow("stage1", 8), slow("stage2", 8)]
 )
 def test_an_update_compiles_within_an_h100s_memory(stage, count):
     _, memory, _, _ = compiled_for_h100s(stage, count)

@@ -100,7 +100,7 @@ def test_the_schedule_and_its_weights_match():
         ("stage1", models.ONE_DEVICE, "none"),
         ("force", models.ONE_DEVICE, "none"),
         ("hand", models.ONE_DEVICE, "full"),
-        ("stage1", "fsdp=2,sequence=4", "attention"),
+        ("stage1", "fsdp=2,sequence=2", "products"),
     ],
 )
 def test_losses_and_gradients_match_the_official_code(run, mesh, remat):

@@ -73,6 +73,9 @@ def train(
     attention
         `auto`, or a back end's name.
     """
+    from uniaction_jax import runtime
+
+    runtime.repeat_gradients()
     hosts.start()
     from uniaction_jax.parallel.hosts import is_writer
     from uniaction_jax.training import run

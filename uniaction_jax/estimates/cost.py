@@ -19,7 +19,8 @@ from uniaction_jax.parallel import Layout, with_shardings
 # Assumptions, not measurements: shares of the peak rates, and of traffic that compute cannot hide.
 COMPUTE_EFFICIENCY, NETWORK_EFFICIENCY, EXPOSED_TRAFFIC = 0.65, 0.7, 0.35
 # A block's live activations, in arrays of (tokens, width), fitted to programs compiled for H100s.
-SAMPLING_BUFFERS, TRAINING_BUFFERS, UNSAVED_BUFFERS = 9.0, 40.0, 30.0
+SAMPLING_BUFFERS, TRAINING_BUFFERS = 7.0, 40.0
+KEPT_BUFFERS = {"none": 28.0, "products": 12.0, "attention": 2.0, "full": 1.0}  # of each block
 TRAINED_COPIES = 5  # the weights, Adam's two moments, a gradient, and its running sum
 
 
@@ -70,7 +71,7 @@ def cost(work: Workload, hardware: Hardware, layout: Layout, remat: str = "none"
     flops = work.flops.forward
     sweeps = 1  # how often a round goes through the blocks
     if work.trained is not None:
-        again = {"none": 0, "attention": work.flops.projections, "full": flops}[remat]
+        again = {"attention": work.flops.projections, "full": flops}.get(remat, 0)
         flops, sweeps = work.flops.training + again, 2 if remat == "none" else 3
     device = hardware.device
     computing = work.micro_batch * flops / layout.sequence / device.peak_flops / COMPUTE_EFFICIENCY
@@ -129,32 +130,36 @@ def _head_groups(work: Workload, layout: Layout) -> tuple[int, int]:
 
 
 def _activations(work: Workload, layout: Layout, remat: str) -> float:
-    buffers = SAMPLING_BUFFERS
+    buffers, gathered_blocks = SAMPLING_BUFFERS, 1
     if work.trained is not None:
-        kept = {"none": UNSAVED_BUFFERS, "attention": 3, "full": 1}[remat]
-        buffers = TRAINING_BUFFERS + kept * work.dit.layers
+        buffers = TRAINING_BUFFERS + KEPT_BUFFERS[remat] * work.dit.layers
+        if remat == "none" and layout.fsdp * layout.sequence > 1:
+            gathered_blocks = work.dit.layers
     gathered_keys = 2 * (_head_groups(work, layout)[1] - 1)
-    return (buffers + gathered_keys) * _stream(work, layout) + _block_bytes(work)
+    return (buffers + gathered_keys) * _stream(work, layout) + gathered_blocks * _block_bytes(work)
 
 
 class _Transfer(NamedTuple):
     size: float  # bytes that one device receives in a round
     span: int  # how many neighbouring devices its senders lie among
+    shared: bool = False  # neighbours receive the same bytes, so each fetches a part for them all
 
 
 def _traffic(work: Workload, layout: Layout, sweeps: int) -> list[_Transfer]:
     group, groups = _head_groups(work, layout)
     stream, holders = _stream(work, layout), layout.fsdp * layout.sequence
-    layers = sweeps * work.dit.layers
+    layers, gradients = sweeps * work.dit.layers, bytes_a_device(work.trained, Layout())
     return [
         _Transfer(layers * 4 * stream * (1 - 1 / group), group),
         _Transfer(layers * 2 * stream * (groups - 1), layout.sequence),
-        _Transfer(layers * _block_bytes(work) * (1 - 1 / holders), holders),
-        _Transfer(2 * bytes_a_device(work.trained, Layout()) * (1 - 1 / layout.size), layout.size),
+        _Transfer(layers * _block_bytes(work) * (1 - 1 / holders), holders, shared=True),
+        _Transfer(2 * gradients * (1 - 1 / layout.size), layout.size, shared=True),
     ]
 
 
-def _seconds(size: float, span: int, hardware: Hardware) -> float:
+def _seconds(size: float, span: int, shared: bool, hardware: Hardware) -> float:
     device = hardware.device
-    bandwidth = device.island_bandwidth if span <= device.island else device.network_bandwidth
+    bandwidth = device.island_bandwidth
+    if span > device.island:
+        bandwidth = min(bandwidth, device.network_bandwidth * (device.island if shared else 1))
     return size / bandwidth / NETWORK_EFFICIENCY

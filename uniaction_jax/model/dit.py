@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from einops import rearrange
 from flax import nnx
+from jax import checkpoint_policies as policies
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
@@ -29,15 +30,15 @@ from uniaction_jax.model.lora import with_lora
 from uniaction_jax.model.text import Text, padding_bias
 from uniaction_jax.parallel import pad_tokens, parameter, rearrange_batch, shard
 
-# What the backward pass keeps of each block, from the fastest to the smallest.
+_ATTENTION = policies.save_only_these_names(*kernels_pallas.RESIDUALS)
+_PRODUCTS = policies.save_from_both_policies(_ATTENTION, policies.dots_with_no_batch_dims_saveable)
+_recomputed = functools.partial(jax.checkpoint, prevent_cse=False)
+# What the backward pass keeps of each block, from everything to just its input.
 REMAT: dict[str, Callable[..., Callable]] = {
     "none": lambda block: block,
-    "attention": functools.partial(
-        jax.checkpoint,
-        policy=jax.checkpoint_policies.save_only_these_names(*kernels_pallas.RESIDUALS),
-        prevent_cse=False,
-    ),
-    "full": functools.partial(jax.checkpoint, prevent_cse=False),
+    "products": functools.partial(_recomputed, policy=_PRODUCTS),
+    "attention": functools.partial(_recomputed, policy=_ATTENTION),
+    "full": _recomputed,
 }
 
 
@@ -93,7 +94,7 @@ class DiT(nnx.Module):
         def text_keys(block: Block) -> TextKeys:
             return TextKeys(block.cross_attn.keys(states), block.cross_attn.values(states), bias)
 
-        keys = jax.lax.map(jax.checkpoint(text_keys, prevent_cse=False), self.blocks)
+        keys = jax.lax.map(_recomputed(text_keys), self.blocks)
         if elements is None:
             return Context(keys, None)
         if adapter is None:

@@ -2,7 +2,7 @@
 
     python -m benchmarks.conversion a14b            # needs 58 GB of disk; --layers for less
     python -m benchmarks.conversion text-encoder    # 23 GB
-    python -m benchmarks.conversion clip            # 23 GB: a whole 5B model generates a clip
+    python -m benchmarks.conversion clip            # 12 GB: the full-size 5B generates a clip
 
 Each conversion runs in a fresh process from a cold page cache, beside a synced `cp` of its source.
 """
@@ -116,7 +116,8 @@ def compare_conversions(scratch: Path, **configs: Any) -> None:
 def generate_clip(scratch: Path) -> None:
     from uniaction_jax import UniActionPipeline
 
-    write_random(scratch, high=TI2V_5B, codec=WAN22_VAE, text_encoder=UMT5_XXL)
+    text = dataclasses.replace(UMT5_XXL, vocabulary=1000, layers=1)  # the rest is another 11 GB
+    write_random(scratch, high=TI2V_5B, codec=WAN22_VAE, text_encoder=text)
     evict(scratch)
     peak, load = watch_memory(), Part.load
 

@@ -11,7 +11,7 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from kernels_pallas import device, tiles
+from kernels_pallas import device, threads, tiles
 from kernels_pallas.flash import attention, check_name
 
 _RESULTS = ("output", "dq", "dk", "dv", "d_extra_k", "d_extra_v")
@@ -46,7 +46,10 @@ def choose_backend(requested: str, dtype: DTypeLike) -> str:
     warning for each that fails. A back end asked for by name is returned or raises ValueError.
     """
     check_name(requested, "auto")
+    threads.reserve_threads(requested)
     tiles.check_tuned()
+    if requested == "pallas_gpu" and device.is_cpu():
+        threads.require_threads()
     if requested != "auto":
         if problem := _wrong_device(requested) or _failure_on_any_host(requested, dtype):
             raise ValueError(f"{problem}. Set the attention back end to auto or xla.")

@@ -36,7 +36,7 @@ def repeat_gradients() -> None:
 
 def cache_compilations() -> None:
     """Keep compiled programs between runs, unless the user chose a place for them."""
-    if jax.default_backend() == "cpu" and jax.process_count() > 1:
+    if jax.distributed.is_initialized() and jax.default_backend() == "cpu":
         # CPU programs that come from the cache deadlock in collectives between processes.
         jax.config.update("jax_enable_compilation_cache", False)
         compilation_cache.reset_cache()

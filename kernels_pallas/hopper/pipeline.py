@@ -19,7 +19,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, Float
 
-from kernels_pallas import device
+from kernels_pallas import device, threads
 from kernels_pallas.hopper.wgmma import PER_ROW, ROWS
 from kernels_pallas.keys import LOG2_E, Keys, Ref, pad
 from kernels_pallas.tiles import HopperTile
@@ -256,6 +256,7 @@ def _interpret(kernel: Callable[..., Any], out_type: Any, *operands: Any) -> Any
 
     Its side effects are refused by `jax.checkpoint`, and its simulated memory is global.
     """
+    threads.require_threads()
     compiled = jax.jit(kernel)
 
     def run(*operands: Any) -> Any:

@@ -1,7 +1,6 @@
 import dataclasses
 import json
 import math
-import mmap
 import shutil
 
 import jax
@@ -54,22 +53,6 @@ def trained(**changes):
 
 def assert_same_modules(actual, reference):
     assert_same_tensors(named_leaves(actual), named_leaves(reference))
-
-
-@pytest.fixture
-def bucket(tmp_path, monkeypatch):
-    """A folder with a bucket's limits. TensorStore has a driver of its own for each."""
-
-    def unsupported(*_, **__):
-        raise AssertionError("a bucket cannot do this")
-
-    def whole_files_only(original, path, mode):
-        assert mode.strip("bt") in ("r", "w")
-        return original(path, mode)
-
-    monkeypatch.setattr(mmap, "mmap", unsupported)
-    with epath.testing.mock_epath(rename=unsupported, replace=unsupported, open=whole_files_only):
-        yield tmp_path
 
 
 def test_a_backbone_and_its_release_share_a_folder_and_restore_into_another_mesh(bucket):

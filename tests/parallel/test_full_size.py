@@ -3,6 +3,7 @@
 import math
 import re
 
+import jax
 import pytest
 
 from tests import commands, h100, programs
@@ -11,6 +12,7 @@ from uniaction_jax.estimates import flops
 from uniaction_jax.estimates.cost import best_cost
 from uniaction_jax.estimates.hardware import Hardware
 from uniaction_jax.model.adapter import Adapter
+from uniaction_jax.model.dit import DiT
 from uniaction_jax.model.layers import outline
 from uniaction_jax.plan import job_workload
 from uniaction_jax.training.recipe import Recipe
@@ -45,8 +47,8 @@ def compiled_for_h100s(job, count):
     return compiled.as_text(), memory, work, cost
 
 
-def largest_array(shapes):
-    return max(math.prod(map(int, dims.split(","))) for dims in re.findall(r"\[([\d,]+)]", shapes))
+def array_shapes(text):
+    return [tuple(map(int, sizes.split(","))) for sizes in re.findall(r"\[([\d,]+)]", text)]
 
 
 def test_counts_reproduce_the_paper():
@@ -65,8 +67,11 @@ def test_a_pass_compiles_for_h100s_with_only_the_expected_collectives(count):
     assert "mosaic_gpu" in text
     found = COLLECTIVE.findall(text)
     assert {kind for _, kind in found} == ({"all-gather", "all-to-all"} if count > 1 else set())
-    # Gathers bring weights, or one head group's keys: never all the tokens at the full width.
-    assert all(largest_array(shapes) < work.clip.tokens * work.dit.width / 2 for shapes, _ in found)
+    # Besides weights, only a head group's keys travel: never all the tokens at the full width.
+    weights = {leaf.size for leaf in jax.tree.leaves(outline(DiT, work.dit, work.dtype))}
+    weights |= {size // work.dit.layers for size in weights}
+    sizes = {math.prod(shape) for shapes, _ in found for shape in array_shapes(shapes)}
+    assert max(sizes - weights, default=0) < work.clip.tokens * work.dit.width / 4
     assert cost.layout.data == min(count, 2)
 
 
@@ -96,7 +101,7 @@ def test_a_step_lowers_for_tpus(job, hardware):
 
 
 @pytest.mark.parametrize(
-    ("hardware", "fits"), [("v5e-8", "yes"), ("l40s", "yes"), ("v6e-1", "NO"), ("h100x8", "yes")]
+    ("hardware", "fits"), [("v5e-8", "yes"), ("l40s", "yes"), ("v5e-1", "NO"), ("h100x8", "yes")]
 )
 def test_plan_says_whether_sampling_fits(capsys, hardware, fits):
     commands.run("plan", hardware)

@@ -151,13 +151,18 @@ def test_plain_wan_switches_experts_below_timestep_900(tmp_path):
         UniActionPipeline.from_pretrained(I2V)
     folder = shutil.copytree(I2V, tmp_path / "wan")
     shutil.copytree(folder / "high_noise_model", folder / "low_noise_model")
-    pipe = UniActionPipeline.from_pretrained(folder, mesh=models.ONE_DEVICE)
+    options = {"mesh": models.ONE_DEVICE, "low_noise_loras": {I2V_RELEASE: 1.0}}
+    pipe = UniActionPipeline.from_pretrained(folder, **options)
     with pytest.raises(ValueError, match="no action"):
         generate(pipe=pipe)
     generate(None, pipe, text_guidance=1, steps=1)
     assert list(pipe._denoiser.weights._dits) == ["high"]
     generate(None, pipe, text_guidance=1, steps=2)
-    assert list(pipe._denoiser.weights._dits) == ["high", "low"]
+    for expert, merged in (("high", False), ("low", True)):
+        used = pipe._denoiser.weights._dits[expert].blocks.ffn.up.weight[...]
+        np.testing.assert_array_equal(
+            used, models.loaded(merged=merged)[1].blocks.ffn.up.weight[...]
+        )
 
 
 @pytest.mark.parametrize("kind", ["fp8", "int8"])
@@ -186,6 +191,12 @@ def test_forks_differ_only_by_their_actions():
     turned = other.step(conditions.camera("J"))
     np.testing.assert_array_equal(same.step(PUSH), pushed := rollout.step(PUSH))
     assert (turned != pushed).any()
+
+
+def test_the_hopper_interpreter_gets_its_threads_on_a_small_machine(monkeypatch):
+    monkeypatch.setenv("PJRT_NPROC", "1")
+    (report,) = commands.finish([commands.start("doctor", attention="pallas_gpu")])
+    assert "attention: pallas_gpu\nself-test: passed" in report
 
 
 def test_doctor_reports_the_kernel_and_its_test(capsys):

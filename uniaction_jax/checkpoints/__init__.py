@@ -10,7 +10,7 @@ from uniaction_jax.checkpoints.opening import (
     open_release,
     split_strength,
 )
-from uniaction_jax.checkpoints.release import Release, ReleaseInfo
+from uniaction_jax.checkpoints.release import Release, ReleaseInfo, stage1_merge
 from uniaction_jax.checkpoints.saving import save_backbone, save_release
 from uniaction_jax.convert.lora import Lora as Merge
 
@@ -29,4 +29,5 @@ __all__ = [
     "save_backbone",
     "save_release",
     "split_strength",
+    "stage1_merge",
 ]

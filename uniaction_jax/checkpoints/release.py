@@ -72,6 +72,11 @@ class Release:
         return parts.load(module, self.stages[stage], mesh)
 
 
+def stage1_merge(release: Release | None) -> list[lora.Lora]:
+    """What `load_dit` must merge for a release: its stage 1, if there is one."""
+    return [stage1] if release and (stage1 := release.stage1) else []
+
+
 def fitting_dit(
     layers: int, ffn_width: int, width: int, given: DiTConfig | None, source: object
 ) -> DiTConfig:

@@ -19,6 +19,7 @@ def doctor(*, attention: str = "auto", hosts: HostFlags = HostFlags()) -> None:
     import kernels_pallas
     from uniaction_jax import runtime
 
+    kernels_pallas.reserve_threads(attention)
     for package in ("uniaction-jax", "jax", "jaxlib", "flax"):
         print(package, importlib.metadata.version(package))
     device, dtype = jax.local_devices()[0], runtime.resolve_dtype(None)

@@ -58,6 +58,8 @@ class ModelFlags:
         `auto`, `xla`, `pallas_tpu`, `pallas_gpu`, ... A back end that is named is never swapped.
     lora
         FILE or FILE:STRENGTH: a Wan LoRA to merge. Repeat it for several.
+    low_noise_lora
+        The same for plain Wan's low-noise expert, in place of `--lora`, when LoRAs come as a pair.
     quantize
         Eight-bit products: `auto`, `fp8` or `int8`. This changes the result.
     fast
@@ -70,6 +72,7 @@ class ModelFlags:
     mesh: str = "auto"
     attention: str = "auto"
     lora: tuple[str, ...] = ()
+    low_noise_lora: tuple[str, ...] = ()
     quantize: str | None = None
     fast: bool = False
 
@@ -78,5 +81,6 @@ class ModelFlags:
         from uniaction_jax.pipeline import UniActionPipeline
 
         arguments = dataclasses.asdict(self)
-        loras = dict(map(split_strength, arguments.pop("lora")))
-        return UniActionPipeline.from_pretrained(**arguments, loras=loras)
+        for name in ("lora", "low_noise_lora"):
+            arguments[f"{name}s"] = dict(map(split_strength, arguments.pop(name))) or None
+        return UniActionPipeline.from_pretrained(**arguments)

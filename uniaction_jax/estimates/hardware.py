@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import re
 from typing import Self
 
@@ -60,6 +61,9 @@ class Hardware:
         listed = (each for each in DEVICES.values() if re.search(each.kind, first.device_kind))
         device = next(listed, _UNLISTED)
         memory = (first.memory_stats() or {}).get("bytes_limit", device.memory)
+        if first.platform == "cpu":
+            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            memory /= jax.local_device_count()
         islands = {getattr(each, "slice_index", each.process_index) for each in devices}
         island = len(devices) // len(islands)
         return cls(dataclasses.replace(device, memory=memory, island=island), len(devices))

@@ -25,13 +25,13 @@ from uniaction_jax.model.adapter import ActionTokens, Adapter
 from uniaction_jax.model.block import ActionStream, Block, Stream, TextKeys, Timing
 from uniaction_jax.model.config import PATCH, Clip, DiTConfig
 from uniaction_jax.model.first_frame import FirstFrame
-from uniaction_jax.model.layers import Linear, Mlp, layer_norm, stack
+from uniaction_jax.model.layers import PROJECTED, Linear, Mlp, layer_norm, stack
 from uniaction_jax.model.lora import with_lora
 from uniaction_jax.model.text import Text, padding_bias
 from uniaction_jax.parallel import pad_tokens, parameter, rearrange_batch, shard
 
 _ATTENTION = policies.save_only_these_names(*kernels_pallas.RESIDUALS)
-_PRODUCTS = policies.save_from_both_policies(_ATTENTION, policies.dots_with_no_batch_dims_saveable)
+_PRODUCTS = policies.save_only_these_names(*kernels_pallas.RESIDUALS, PROJECTED)
 _recomputed = functools.partial(jax.checkpoint, prevent_cse=False)
 # What the backward pass keeps of each block, from everything to just its input.
 REMAT: dict[str, Callable[..., Callable]] = {

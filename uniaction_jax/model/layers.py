@@ -7,10 +7,13 @@ from collections.abc import Callable, Hashable
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from uniaction_jax.parallel import parameter, replicated
+
+PROJECTED = "projected"  # what a remat policy calls the output of a `Linear`
 
 
 def precision(dtype: DTypeLike) -> jax.lax.Precision:
@@ -64,7 +67,7 @@ class Linear(nnx.Module):
         y = self.product(x)
         if self.bias is not None:
             y += self.bias[...]
-        return y if self.lora is None else y + self.lora(x)
+        return checkpoint_name(y if self.lora is None else y + self.lora(x), PROJECTED)
 
     def product(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
         return project(x, self.weight[...])

@@ -12,6 +12,7 @@ import numpy as np
 import kernels_pallas
 from uniaction_jax import checkpoints, media, runtime
 from uniaction_jax.actions import Condition
+from uniaction_jax.checkpoints.backbone import Expert
 from uniaction_jax.estimates.cost import Workload, best_cost
 from uniaction_jax.estimates.hardware import Hardware
 from uniaction_jax.media.images import Frames, ImageSource, Picture
@@ -37,7 +38,7 @@ class UniActionPipeline:
 
     backbone: checkpoints.Backbone
     release: checkpoints.Release | None
-    loras: Sequence[checkpoints.Merge]
+    loras: Mapping[Expert, Sequence[checkpoints.Merge]]
     defaults: Defaults
     options: dict[str, Any]  # how it computes; each video records them
     mesh: str
@@ -53,34 +54,51 @@ class UniActionPipeline:
         mesh: str = "auto",
         attention: str = "auto",
         loras: Mapping[Source, float] | None = None,
+        low_noise_loras: Mapping[Source, float] | None = None,
         quantize: str | None = None,
         fast: bool = False,
     ) -> Self:
         """Open and check a backbone and a UniAction checkpoint, each a folder or a Hub id.
 
         With no checkpoint, this is the backbone's own if it has one, and else plain Wan.
-        `loras` maps files to strengths. `quantize` ("auto", "fp8" or "int8") changes the result,
-        as does `fast`, which turns on both it and step reuse.
+        `loras` maps files to strengths; plain Wan's second expert takes `low_noise_loras` instead,
+        if those are given. `quantize` ("auto", "fp8" or "int8") changes the result, as does
+        `fast`, which turns on both it and step reuse.
         """
+        kernels_pallas.reserve_threads(attention)
         runtime.cache_compilations()
         if mesh != "auto":
             Layout.parse(mesh).mesh()
         precision = runtime.resolve_dtype(dtype)
+        files: dict[Expert, Mapping[Source, float]] = {"high": loras or {}}
+        files["low"] = files["high"] if low_noise_loras is None else low_noise_loras
         options = {
             "dtype": precision.name,
             "quantize": choose_format(quantize or ("auto" if fast else None)),
             "attention": kernels_pallas.choose_backend(attention, precision),
             "base_model": _name(base_model),
             "checkpoint": checkpoint_dir and _name(checkpoint_dir),
-            "loras": {_name(path): strength for path, strength in (loras or {}).items()},
+            "loras": {
+                expert: {_name(path): strength for path, strength in own.items()}
+                for expert, own in files.items()
+                if own
+            },
         }
         backbone, release = checkpoints.open_models(base_model, checkpoint_dir)
         if release is None and not backbone.dit_config.pins_first_frame:
             backbone = _with_both_experts(base_model)
-        merged = [
-            checkpoints.open_lora(path, strength, backbone.dit_config)
-            for path, strength in (loras or {}).items()
-        ]
+        if low_noise_loras and "low" not in backbone.experts:
+            raise ValueError("Only plain Wan A14B has a low-noise expert to merge a LoRA into.")
+        merged = {
+            expert: [
+                *checkpoints.stage1_merge(release),
+                *(
+                    checkpoints.open_lora(*each, backbone.dit_config)
+                    for each in files[expert].items()
+                ),
+            ]
+            for expert in backbone.experts
+        }
         defaults = Defaults.of(backbone, release)
         if fast:
             reusing = dataclasses.replace(defaults.schedule, reuse=FAST_REUSE)

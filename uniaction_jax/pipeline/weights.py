@@ -1,7 +1,7 @@
 """The networks on the mesh. Each loads when it is first needed, and only what fits is kept."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -34,13 +34,13 @@ class Weights:
         self,
         backbone: Backbone,
         release: Release | None,
-        loras: Sequence[Merge],
+        loras: Mapping[Expert, Sequence[Merge]],
         cost: Cost,
         dtype: jnp.dtype,
         quantized: str | None,
     ) -> None:
         self.backbone, self.release = backbone, release
-        self.loras = [*([release.stage1] if release and release.stage1 else []), *loras]
+        self.loras = loras
         self.cost, self.dtype, self.quantized = cost, dtype, quantized
         self.mesh: Mesh = cost.layout.mesh()
         self._dits: dict[Expert, DiT] = {}
@@ -67,7 +67,7 @@ class Weights:
         if expert not in self._dits:
             if self._spare_memory < self.cost.weights:
                 self._dits.clear()
-            dit = self.backbone.load_dit(self.mesh, self.dtype, self.loras, expert)
+            dit = self.backbone.load_dit(self.mesh, self.dtype, self.loras[expert], expert)
             with jax.set_mesh(self.mesh):
                 self._dits[expert] = quantize(dit, self.quantized)
         return self._dits[expert]

@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 from uniaction_jax.sampling.solvers import SHIFT, TIMESTEPS, Euler, Solver
 from uniaction_jax.sampling.unipc import UniPC
 
-SOLVERS = {"euler": Euler, "unipc": UniPC}
+SOLVERS: dict[str, Callable[[int, float], Solver]] = {"euler": Euler, "unipc": UniPC}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -53,6 +53,7 @@ def train(
     """
     if (sources is None) == (cache_manifest is None):
         raise ValueError("Give either --sources or --cache-manifest.")
+    kernels_pallas.reserve_threads(attention)
     runtime.cache_compilations()
     folder, precision = locate(output), runtime.resolve_dtype(dtype)
     if mesh != "auto":

@@ -10,7 +10,7 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from uniaction_jax.actions import FAMILIES, Family
-from uniaction_jax.checkpoints import Backbone, Merge, Release, ReleaseInfo, model_family
+from uniaction_jax.checkpoints import Backbone, Release, ReleaseInfo, model_family
 from uniaction_jax.estimates.flops import FLOAT32
 from uniaction_jax.model.adapter import Adapter, AdapterConfig
 from uniaction_jax.model.lora import VIDEO_TARGETS, block_loras
@@ -21,10 +21,6 @@ from uniaction_jax.training.recipe import Recipe
 class Checkpoint(NamedTuple):
     backbone: Backbone
     release: Release | None
-
-    @property
-    def merges(self) -> list[Merge]:
-        return [self.release.stage1] if self.release and self.release.stage1 else []
 
 
 def inherited(release: Release) -> dict[str, object]:

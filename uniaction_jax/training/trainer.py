@@ -94,7 +94,7 @@ class Trainer:
     def _starting(self, field: str, start: Checkpoint, info: ReleaseInfo, mesh: Mesh) -> Any:
         """A field of `Networks` as it is before this stage, in float32."""
         if field == "dit":
-            return start.backbone.load_dit(mesh, FLOAT32, start.merges)
+            return start.backbone.load_dit(mesh, FLOAT32, checkpoints.stage1_merge(start.release))
         if field == "stage1":
             return starting_stage1(start, info, self.recipe.seed, mesh)
         return starting_adapter(start, info.adapter, self.recipe.seed + 1, mesh)
@@ -102,7 +102,9 @@ class Trainer:
     def _frozen(self, stage: str, start: Checkpoint, mesh: Mesh) -> Networks:
         if stage == "backbone":
             return Networks(None)  # type: ignore[arg-type]
-        dit = start.backbone.load_dit(mesh, self.dtype, [] if stage == "stage1" else start.merges)
+        dit = start.backbone.load_dit(
+            mesh, self.dtype, [] if stage == "stage1" else checkpoints.stage1_merge(start.release)
+        )
         with jax.set_mesh(mesh):
             dit = quantize(dit, choose_format(self.recipe.quantize or None))
         if stage == "distil" and start.release is not None:

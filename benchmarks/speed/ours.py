@@ -1,5 +1,6 @@
 """Our side of each job, through the Python interface."""
 
+import dataclasses
 import functools
 import itertools
 from pathlib import Path
@@ -95,7 +96,8 @@ class Ours:
         """A distilled checkpoint runs the same program as guidance 1."""
         settings = Settings(steps=int(steps), action_guidance=float(guidance))
         shot = self.pipe(quantize).check(Request(self.image, PROMPT, PUSH, settings))
-        return lambda: self.denoiser(quantize).denoise([shot])[0]
+        shots = (dataclasses.replace(shot, seed=seed) for seed in itertools.count())
+        return lambda: self.denoiser(quantize).denoise([next(shots)])[0]
 
     def train_step(self, quantize: str = "") -> Job:
         """Stage 2, on one clip with a camera action."""

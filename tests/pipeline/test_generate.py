@@ -132,6 +132,14 @@ def test_new_prompts_seeds_scales_steps_and_counts_do_not_compile():
     assert [program._cache_size() for program in programs] == before
 
 
+def test_requests_share_their_first_pass_with_no_action(monkeypatch):
+    passes, dit_pass = [], sampler.dit_pass
+    monkeypatch.setattr(sampler, "dit_pass", lambda *inputs: passes.append(1) or dit_pass(*inputs))
+    first, again = (latents(models.pipeline(), seed=99) for _ in range(2))
+    assert len(passes) == 4 + 3
+    np.testing.assert_array_equal(first, again)
+
+
 def test_a_path_an_image_and_an_array_give_one_video():
     with Image.open(models.IMAGE) as image:
         for source in (image, np.asarray(image)):

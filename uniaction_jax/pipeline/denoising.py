@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from uniaction_jax.actions import Condition
 from uniaction_jax.media.images import Picture
 from uniaction_jax.model.dit import Program
 from uniaction_jax.parallel import put, to_host
@@ -58,11 +59,14 @@ class Denoiser:
     def _jobs(self, shots: Sequence[Shot]) -> list[Job]:
         text = self.weights.prompts(term.prompt for shot in shots for term in shot.terms)
 
+        def one_pass(shot: Shot, prompt: str, action: Condition | None, weight: float) -> Pass:
+            if action:
+                return Pass(text[prompt], action.elements(shot.families), weight)
+            first = self.weights.first_velocity(shot.image.tobytes(), shot.clip, prompt, shot.seed)
+            return Pass(text[prompt], None, weight, first)
+
         def job(shot: Shot) -> Job:
-            passes = [
-                Pass(text[prompt], action.elements(shot.families) if action else None, coefficient)
-                for prompt, action, coefficient in shot.terms
-            ]
+            passes = [one_pass(shot, *term) for term in shot.terms]
             return Job(self.weights.first_frame(shot.image, shot.clip), passes)
 
         return [job(shot) for shot in shots]

@@ -1,7 +1,7 @@
 """The networks on the mesh. Each loads when it is first needed, and only what fits is kept."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +46,8 @@ class Weights:
         self._dits: dict[Expert, DiT] = {}
         self._prompt = functools.lru_cache(PROMPTS_KEPT)(self._encode_prompt)
         self._first_frame = functools.lru_cache(IMAGES_KEPT)(self._encode_first_frame)
+        # With no action, a first step depends only on the image, size, prompt and seed.
+        self.first_velocity: Callable[..., list] = functools.lru_cache(IMAGES_KEPT)(lambda *_: [])
 
     @functools.cached_property
     def codec(self) -> Codec:

@@ -23,7 +23,7 @@ from uniaction_jax.model.first_frame import FirstFrame
 from uniaction_jax.model.text import batch_text
 from uniaction_jax.parallel import put, replicated, shard, shard_count
 from uniaction_jax.sampling.reuse import Reuse
-from uniaction_jax.sampling.solvers import Solver
+from uniaction_jax.sampling.solvers import TIMESTEPS, Solver
 
 prepare = jax.jit(DiT.prepare, static_argnames="clip")
 dit_pass = jax.jit(DiT.__call__)
@@ -33,6 +33,7 @@ class Pass(NamedTuple):
     text: Float[np.ndarray, "length text_width"]
     elements: Elements | None
     coefficient: float
+    first: list[Array] | None = None  # holds its first step's velocity for other videos to share
 
 
 class Job(NamedTuple):
@@ -49,6 +50,7 @@ class Round(NamedTuple):
     coefficients: Float[Array, "passes"]
     first_frame: FirstFrame
     context: Context
+    first: list[Array] | None
 
 
 class Sampler:
@@ -89,11 +91,13 @@ class Sampler:
         timesteps = put(np.full(self.slots, timestep, np.float32), self.mesh, "batch")
         with jax.set_mesh(self.mesh):
             total = jnp.zeros_like(latents)
-            for videos, coefficients, first_frame, context in self.rounds:
-                inputs = (_to_slots(latents, videos), timesteps, first_frame, context)
-                adapter = self.adapter if context.action else None
-                velocities = dit_pass(self.dit, *inputs, adapter, self.program)
-                total = _add_to_videos(total, velocities, coefficients, videos)
+            for videos, coefficients, first_frame, context, first in self.rounds:
+                known = first if first is not None and timestep == TIMESTEPS else []
+                if not known:
+                    inputs = (_to_slots(latents, videos), timesteps, first_frame, context)
+                    adapter = self.adapter if context.action else None
+                    known.append(dit_pass(self.dit, *inputs, adapter, self.program))
+                total = _add_to_videos(total, known[0], coefficients, videos)
         return total
 
     def _round(self, work: Sequence[tuple[int, Pass]]) -> Round:
@@ -109,6 +113,7 @@ class Sampler:
             put(np.array([each.coefficient for each in passes], np.float32), self.mesh),
             FirstFrame(_to_slots(self.first_frame.latents, videos)),
             prepare(self.dit, *inputs, adapter, self.program.clip),
+            passes[0].first if len(passes) == 1 else None,
         )
 
 

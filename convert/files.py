@@ -98,13 +98,20 @@ def write_json(path: epath.Path, fields: dict[str, Any]) -> None:
     path.write_text(json.dumps(fields, indent=2) + "\n")
 
 
-def in_bucket(path: epath.Path) -> bool:
-    return "://" in str(path)
+def is_local(path: str | os.PathLike[str]) -> bool:
+    """As opposed to in a bucket."""
+    return "://" not in str(path)
+
+
+def locate(path: str | os.PathLike[str]) -> epath.Path:
+    """Absolute. epath's own `resolve` would put a bucket under the working folder."""
+    given = epath.Path(path)
+    return given.expanduser().resolve() if is_local(given) else given
 
 
 def flush(folder: epath.Path) -> None:
     """Before a folder is called finished: else a power cut could leave it without its data."""
-    for path in () if in_bucket(folder) else Path(folder).rglob("*"):
+    for path in Path(folder).rglob("*") if is_local(folder) else ():
         if path.is_file():
             with path.open("rb") as file:
                 os.fsync(file.fileno())

@@ -1,6 +1,7 @@
 """Local outputs that appear whole or not at all, and never replace a file unasked."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from pathlib import Path
 def check_writable(path: str | os.PathLike[str], overwrite: bool) -> Path:
     """Refuse now an output that could not be written after the long work."""
     path = Path(path).expanduser()
+    if re.match(r"\w\w+:/", path.as_posix()):  # what pathlib makes of gs://bucket
+        raise ValueError(f"{path} is not on a disk. Write this output to one, and then copy it.")
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} already exists. Choose another name, or pass --overwrite.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())

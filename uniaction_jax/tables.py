@@ -7,12 +7,13 @@ import json
 import math
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _LINES_ABOVE_HEADER = 20
+_PROBLEMS_SHOWN = 100
 _GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -55,6 +56,15 @@ def read_table(path: str | os.PathLike[str], required: Collection[str] = ()) -> 
             raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from error
+
+
+def refuse_rows(problems: Sequence[str], heading: str) -> None:
+    """Raise one error that lists the rows' problems, if there are any."""
+    if problems:
+        lines = list(problems[:_PROBLEMS_SHOWN])
+        if len(problems) > _PROBLEMS_SHOWN:
+            lines.append(f"... and {len(problems) - _PROBLEMS_SHOWN:,} more")
+        raise ValueError("\n  ".join([heading, *lines]))
 
 
 def _row(cells: Any, line: int, decimal_comma: bool = False) -> Row:

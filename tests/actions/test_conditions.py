@@ -142,6 +142,8 @@ def test_the_length_that_an_action_needs():
         (lambda: camera("W").elements(FAMILIES), "resolve"),
         (lambda: hand_pose(POINTS * 480), "looks like pixels"),
         (lambda: hand_pose(POINTS * 480 * (np.arange(12) > 5)[:, None]), "looks like pixels"),
+        (lambda: hand_pose(POINTS, pixels=True), "from 0 to 1, as fractions do"),
+        (lambda: force((0.4, 0.6), (0.5, 0.6), pixels=True), "from 0 to 1, as fractions do"),
         (lambda: hand_pose(POINTS, np.zeros((9, 12))), "no visible point"),
         (lambda: hand_pose(POINTS, np.ones(9)), r"mask needs \(9, 12\)"),
         (lambda: hand_pose(np.zeros((9, 21, 2))), "one hand. Say which"),

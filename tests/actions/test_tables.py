@@ -1,6 +1,6 @@
 import pytest
 
-from uniaction_jax.tables import read_table
+from uniaction_jax.tables import read_table, refuse_rows
 
 
 def read(tmp_path, content, name="table.csv"):
@@ -54,3 +54,9 @@ def test_a_doubtful_number_is_not_guessed(tmp_path, cell, message):
     (row,) = read(tmp_path, f"prompt,text_guidance\na,{cell}")
     with pytest.raises(ValueError, match=message):
         row.number("text_guidance")
+
+
+def test_a_long_list_of_problems_is_cut_and_counted():
+    refuse_rows([], "None:")
+    with pytest.raises(ValueError, match=r"(?s)^Bad:\n  0\n.*\n  99\n  \.\.\. and 1,100 more$"):
+        refuse_rows(list(map(str, range(1200))), "Bad:")

@@ -105,7 +105,7 @@ def test_a_flipped_bit_is_caught_and_leaves_nothing(tmp_path, monkeypatch, in_bu
         path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
 
     monkeypatch.setattr(safetensors, "write", faulty)
-    monkeypatch.setattr(files, "in_bucket", lambda _: in_bucket)
+    monkeypatch.setattr(files, "is_local", lambda _: not in_bucket)
     with pytest.raises(OSError, match="read back changed"):
         convert(I2V_RELEASE, tmp_path / "out", "pytorch")
     assert not any(tmp_path.iterdir())

@@ -2,6 +2,7 @@ import dataclasses
 import json
 import math
 import shutil
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -71,6 +72,20 @@ def test_a_backbone_and_its_release_share_a_folder_and_restore_into_another_mesh
     assert_same_modules(restored, dit)
     assert_same_modules(release.load_stage1(other, jnp.float32), stage1)
     assert_same_modules(release.load_adapter(other, jnp.float32), adapter)
+
+
+def test_a_checkpoints_own_backbone_is_not_passed_over_silently(tmp_path):
+    source = opened(TI2V)
+    dit, codec, encoder = (source.parts[role] for role in ("high", "codec", "text_encoder"))
+    retrained = parts.Part(dit.config, {n: Tensor.of(-t.read()) for n, t in dit.tensors.items()})
+    for name, own in (("same", dit), ("retrained", retrained)):
+        shutil.copytree(TI2V_RELEASE, tmp_path / name)
+        save_backbone(tmp_path / name, own, codec, encoder, source.tokenizer_file)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        open_models(TI2V, tmp_path / "same")
+        open_models(tmp_path / "retrained", None)
+    with pytest.warns(UserWarning, match="a backbone of its own"):
+        open_models(TI2V, tmp_path / "retrained")
 
 
 def test_a_codec_of_another_kind_is_one_row_even_with_no_weights(tmp_path, monkeypatch):

@@ -77,6 +77,7 @@ def test_the_kernels_agree_through_the_whole_model(backend, bound):
         ({"image": "absent.png"}, "absent.png"),
         ({"output": "video.avi"}, ".mp4"),
         ({"output": models.IMAGE / "video.mp4"}, "Cannot write"),
+        ({"output": "s3://bucket/video.mp4"}, "not on a disk"),
         ({"mesh": "data=16"}, "16 devices"),
         ({"mesh": "model=2"}, "Cannot read the mesh"),
         ({"dtype": "half"}, "bfloat16 or float32"),
@@ -103,6 +104,16 @@ def test_nothing_is_overwritten_unasked(tmp_path):
         generate(output=tmp_path / "a.mp4", overlay=True)
     generate(output=tmp_path / "a.mp4", overlay=True, overwrite=True)
     assert len(media.read_video(tmp_path / "a-overlay.mp4").frames) == 5
+
+
+@pytest.mark.parametrize("listed", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_what_only_the_writing_host_refuses_ends_the_other_too(tmp_path, listed):
+    media.write_video(tmp_path / "a.mp4", np.zeros((1, 16, 16, 3), np.uint8), 16)
+    (tmp_path / "list.csv").write_text("output\na.mp4")
+    job = {"requests": tmp_path / "list.csv"} if listed else {"output": tmp_path / "a.mp4"}
+    options = MODEL | SMALL | job | {"image": models.IMAGE, "prompt": "", "mesh": "data=2"}
+    _, other = commands.finish(commands.start_two_hosts("generate", **options), status=1)
+    assert f"On host 0: {tmp_path / 'a.mp4'}" in other
 
 
 def test_latents_survive_a_failed_decoding(tmp_path, monkeypatch):

@@ -3,10 +3,16 @@ import shutil
 
 import numpy as np
 import pytest
+from etils import epath
 
 from tests import commands, models
 from tests.goldens import I2V, I2V_RELEASE
-from uniaction_jax import conditions, media
+from uniaction_jax import UniActionPipeline, conditions, media
+from uniaction_jax.convert import safetensors
+from uniaction_jax.convert.tensors import Tensor
+from uniaction_jax.pipeline import Request, recording
+from uniaction_jax.pipeline.many import generate_all
+from uniaction_jax.settings import Settings
 
 SMALL = {"height": 32, "width": 32, "num_frames": 5, "steps": 2}
 OPTIONS = {"base_model": I2V, "checkpoint_dir": I2V_RELEASE, "mesh": models.ONE_DEVICE, **SMALL}
@@ -62,6 +68,27 @@ def test_all_rows_are_checked_before_any_is_made(table, capsys, changes, message
     message = commands.refusal(capsys, "generate", **OPTIONS, requests=table)
     assert all(part in message for part in messages), message
     assert not videos(table.parent)
+
+
+def test_a_video_from_other_weights_is_not_taken_as_finished(tmp_path):
+    namesake = shutil.copytree(I2V_RELEASE, tmp_path / I2V_RELEASE.name)
+    stage1 = safetensors.read(epath.Path(I2V_RELEASE, "stage1.safetensors"))
+    negated = {name: Tensor.of(-tensor.read()) for name, tensor in stage1.items()}
+    safetensors.write(epath.Path(namesake, "stage1.safetensors"), negated)
+    request = Request(models.IMAGE, "a ball", None, Settings(**SMALL), tmp_path / "a.mp4")
+    pipe = models.pipeline()
+    made = recording.record(request, pipe.check(request), pipe.options)
+    media.write_video(request.output, np.zeros((5, 32, 32, 3), np.uint8), 16, made)
+    assert generate_all(pipe, {"row": request}) == []
+    for other in UniActionPipeline.from_pretrained(I2V, namesake), models.pipeline(quantize="int8"):
+        with pytest.raises(ValueError, match="not made by this request"):
+            generate_all(other, {"row": request})
+
+
+def test_the_pixels_flag_holds_for_the_rows(table, capsys):
+    table.write_text(TABLE.replace("0.4,0.6,0.55,0.6", "40,24,400,24"))
+    message = commands.refusal(capsys, "generate", **OPTIONS, requests=table, pixels=True)
+    assert "end (400, 24) is outside the video" in message
 
 
 def test_one_failure_loses_no_other(tmp_path, capsys):

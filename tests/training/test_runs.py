@@ -226,3 +226,9 @@ def test_a_live_run_keeps_its_folder_and_a_dead_one_does_not(tmp_path, monkeypat
     with lease.Lease(folder) as taken:
         assert taken.token in (folder / lease.LEASE).read_text()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_host_that_does_not_see_the_folder_is_refused_at_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "is_writer", lambda: False)  # so no lease appears on this disk
+    with pytest.raises(OSError, match="Not every host sees"):
+        lease.Lease(epath.Path(tmp_path)).__enter__()

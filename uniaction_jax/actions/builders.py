@@ -30,6 +30,8 @@ def force(start: ArrayLike, end: ArrayLike, frame: int = 0, *, pixels: bool = Fa
             f"The force from {ends[0]} to {ends[1]} leaves the image: coordinates are fractions "
             f"from 0 to 1. {_PIXELS_HINT}"
         )
+    if pixels:
+        _refuse_fractions(FORCE.name, np.stack(ends))
     if (ends[0] == ends[1]).all():
         raise ValueError("A force's start and end are the same point. Move its end.")
     if not isinstance(frame, int | float | np.number) or frame % 1 or frame < 0:
@@ -120,7 +122,9 @@ def pose(
     if fps is not None and not 0 < fps < np.inf:
         raise ValueError(f"A pose's fps must be a positive number, not {fps}.")
     shown = np.isfinite(points).all(axis=-1)
-    if not pixels:
+    if pixels:
+        _refuse_fractions(family_name, points[shown])
+    else:
         _refuse_pixels(family_name, points[shown])
         shown = inside(points)
     if not shown.any():
@@ -208,4 +212,14 @@ def _refuse_pixels(family_name: str, points: np.ndarray) -> None:
         raise ValueError(
             f"The {family_name} pose looks like pixels (it reaches {detected.max():g}), but "
             f"coordinates are fractions of the image from 0 to 1. {_PIXELS_HINT}"
+        )
+
+
+def _refuse_fractions(family_name: str, points: np.ndarray) -> None:
+    """Fractions read as pixels would all fall on the image's first pixel."""
+    detected = points[points.any(axis=-1)]
+    if len(detected) and inside(detected).mean() > 0.5:
+        raise ValueError(
+            f"The {family_name} action is said to be in pixels, but its points lie from 0 to 1, "
+            "as fractions do. Leave out pixels=True or --pixels, or give a calibration in pixels."
         )

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from uniaction_jax.actions.builders import camera
 from uniaction_jax.actions.condition import DEFAULT_FPS, Condition
 from uniaction_jax.actions.families import CAMERA
-from uniaction_jax.actions.projection import rigid
+from uniaction_jax.actions.projection import rigid, rotation_vectors
 from uniaction_jax.actions.tracks import check_length
 
 MIN_SPEED = 0.05  # the poses' units of length, a second
@@ -28,7 +28,7 @@ MEDIAN_INTERVALS = 5  # removes jitter, and leaves the moment of a change where 
 REALESTATE_COLUMNS = 19
 
 
-class CameraPath(NamedTuple):
+class TimedPoses(NamedTuple):
     camera_to_world: Float[np.ndarray, "poses 4 4"]
     seconds: Float[np.ndarray, "poses"] | None  # from the first pose, if the file tells
 
@@ -50,7 +50,7 @@ def camera_path(
     if isinstance(poses, str | os.PathLike):
         path = parse_camera_path(Path(poses).expanduser().read_bytes(), str(poses))
     else:
-        path = CameraPath(rigid(poses, "A camera pose"), None)
+        path = TimedPoses(rigid(poses, "A camera pose"), None)
     if not (video_fps > 0 and (fps is None or fps > 0)):
         raise ValueError(f"Frame rates must be positive, not {fps} and {video_fps}.")
     seconds = path.seconds
@@ -62,18 +62,18 @@ def camera_path(
     return keys_between(path.camera_to_world, seconds, times, min_speed, min_turn)
 
 
-def parse_camera_path(content: bytes, name: str) -> CameraPath:
+def parse_camera_path(content: bytes, name: str) -> TimedPoses:
     """An .npy of camera-to-world matrices, or RealEstate10K's lines of world-to-camera ones."""
     try:
         if name.lower().endswith(".npy"):
-            return CameraPath(rigid(np.lib.format.read_array(io.BytesIO(content)), "A pose"), None)
+            return TimedPoses(rigid(np.lib.format.read_array(io.BytesIO(content)), "A pose"), None)
         lines = [line.split() for line in content.decode("utf-8-sig").splitlines()]
         rows = list(itertools.dropwhile(lambda cells: len(cells) < 2, filter(None, lines)))
         if {len(row) for row in rows} != {REALESTATE_COLUMNS}:
             raise ValueError(f"After the URL, each line needs {REALESTATE_COLUMNS} numbers.")
         table = np.array(rows, np.float64)
         world2cam = rigid(table[:, -12:].reshape(-1, 3, 4), "A pose")
-        return CameraPath(np.linalg.inv(world2cam), (table[:, 0] - table[0, 0]) / 1e6)
+        return TimedPoses(np.linalg.inv(world2cam), (table[:, 0] - table[0, 0]) / 1e6)
     except ValueError as error:
         raise ValueError(
             f"{name} is neither an .npy of camera poses nor a RealEstate10K file: {error}"
@@ -106,6 +106,4 @@ def steps(camera_to_world: Float[np.ndarray, "poses 4 4"]) -> Float[np.ndarray, 
     if not (np.allclose(axes.mT @ axes, np.eye(3), atol=1e-2) and np.isfinite(places).all()):
         raise ValueError("A camera pose is not a rotation and a finite shift. Check the matrices.")
     shift, turn = axes[:-1].mT @ np.diff(places, axis=0), axes[:-1].mT @ axes[1:]
-    sine = (turn - turn.mT)[:, (2, 0, 1), (1, 2, 0)] / 2
-    angle = np.arctan2(np.linalg.norm(sine, axis=1), (np.linalg.trace(turn) - 1) / 2)
-    return np.hstack([shift[..., 0], np.degrees(sine / np.sinc(angle / np.pi)[:, None])])
+    return np.hstack([shift[..., 0], np.degrees(rotation_vectors(turn))])

@@ -10,12 +10,14 @@ import numpy as np
 MAX_UNPACKED_BYTES = 256 * 2**20
 
 
-def read_npz(file: str | os.PathLike[str] | IO[bytes]) -> dict[str, np.ndarray]:
+def read_npz(
+    file: str | os.PathLike[str] | IO[bytes], *, limited: bool = True
+) -> dict[str, np.ndarray]:
     """Every array in the file. Errors leave it to the caller to name the file."""
     try:
         with zipfile.ZipFile(file) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
-            if unpacked > MAX_UNPACKED_BYTES:
+            if limited and unpacked > MAX_UNPACKED_BYTES:
                 raise ValueError(
                     f"It unpacks to {unpacked / 2**20:,.0f} MiB; the limit is "
                     f"{MAX_UNPACKED_BYTES // 2**20} MiB. Save only the arrays that are needed."

@@ -22,6 +22,13 @@ def rigid(matrices: ArrayLike, name: str) -> Float[np.ndarray, "*frames 4 4"]:
     return whole
 
 
+def rotation_vectors(rotations: Float[np.ndarray, "*n 3 3"]) -> Float[np.ndarray, "*n 3"]:
+    """Each one's axis times its angle in radians. Towards a half turn, the axis is lost."""
+    sine = (rotations - rotations.mT)[..., (2, 0, 1), (1, 2, 0)] / 2
+    angle = np.arctan2(np.linalg.norm(sine, axis=-1), (np.linalg.trace(rotations) - 1) / 2)
+    return sine / np.sinc(angle / np.pi)[..., None]
+
+
 def project(
     xyz: ArrayLike, intrinsics: ArrayLike, world2cam: ArrayLike | None = None
 ) -> Float[np.ndarray, "frames points 2"]:

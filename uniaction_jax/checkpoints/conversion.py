@@ -178,7 +178,7 @@ def _real(path: epath.Path) -> Path:
 
 @contextlib.contextmanager
 def _whole_or_nothing(target: epath.Path, size: int) -> Iterator[epath.Path]:
-    if files.in_bucket(target):  # A bucket cannot rename, so it is written in place.
+    if not files.is_local(target):  # A bucket cannot rename, so it is written in place.
         target.rmtree(missing_ok=True)
         try:
             yield target

@@ -1,17 +1,19 @@
 """Open checkpoints. Only headers are read, and all that could fail later is checked now."""
 
 import math
+import warnings
 from typing import Literal
 
 from etils import epath
 
 from uniaction_jax.checkpoints import layouts, sources
 from uniaction_jax.checkpoints.backbone import A14B, TI2V_5B, Backbone, Expert, model_family
-from uniaction_jax.checkpoints.layouts import official_release, orbax_release
+from uniaction_jax.checkpoints.layouts import official_release, orbax, orbax_release
 from uniaction_jax.checkpoints.parts import parameter_shapes
 from uniaction_jax.checkpoints.release import Release
 from uniaction_jax.checkpoints.sources import Source
 from uniaction_jax.convert import lora, lora_files
+from uniaction_jax.convert.tensors import fingerprint
 from uniaction_jax.model.config import DiTConfig
 
 ENCODERS = ("codec", "text_encoder", "tokenizer")
@@ -32,7 +34,10 @@ def open_models(
     backbone = open_backbone(base_model)
     if checkpoint_dir is None:
         return backbone, None
-    return backbone, open_release(checkpoint_dir, backbone.dit_config)
+    release = open_release(checkpoint_dir, backbone.dit_config)
+    if checkpoint_dir != base_model:
+        _warn_of_own_backbone(sources.as_path(checkpoint_dir), backbone)
+    return backbone, release
 
 
 def open_backbone(source: Source, expert: Expert | Literal["all"] = "high") -> Backbone:
@@ -106,6 +111,19 @@ def split_strength(text: str) -> tuple[str, float]:
         return (path, float(strength)) if path else (text, 1.0)
     except ValueError:  # the colon is the path's own, as in gs://
         return text, 1.0
+
+
+def _warn_of_own_backbone(folder: epath.Path, given: Backbone) -> None:
+    """Full-weight training leaves its DiT beside the adapter, which suits no other."""
+    if not (folder / orbax.MANIFEST).exists() or "high" not in layouts.find(folder):
+        return
+    own = layouts.read(folder, ["high"])
+    if fingerprint(own.parts["high"].tensors) != fingerprint(given.parts["high"].tensors):
+        warnings.warn(
+            f"{folder} holds a backbone of its own, which differs from the base model and is not "
+            "used. To use it, give that folder as the base model.",
+            stacklevel=3,
+        )
 
 
 def _check_family(release: Release, dit: DiTConfig | None, folder: epath.Path) -> None:

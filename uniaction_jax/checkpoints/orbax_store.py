@@ -79,7 +79,7 @@ def write(folder: epath.Path, tensors: Tensors) -> None:
     in_place = ocp.options.AtomicityOptions(ocp.options.AtomicityMode.COMMIT_FILE)
     handler = ocp.PyTreeCheckpointHandler(type_handler_registry=registry)
     with ocp.Checkpointer(handler, atomicity_options=in_place) as checkpointer:
-        checkpointer.save(_absolute(folder), tensors, force=True)
+        checkpointer.save(files.locate(folder), tensors, force=True)
     if jax.process_index() == 0:
         patterns = ("manifest.ocdbt", "d/*", "ocdbt.process_0/d/*")
         paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
@@ -94,13 +94,9 @@ def _check_size(path: epath.Path, expected: int) -> None:
         raise files.damaged(path, f"it has {size:,} bytes instead of {expected:,}")
 
 
-def _absolute(folder: epath.Path) -> epath.Path:
-    return folder if files.in_bucket(folder) else folder.resolve()
-
-
 def _database(folder: epath.Path, **options: Any) -> ts.KvStore:
-    url = f"{_absolute(folder)}/"
-    base = url if files.in_bucket(folder) else {"driver": "file", "path": url}
+    url = f"{files.locate(folder)}/"
+    base = {"driver": "file", "path": url} if files.is_local(folder) else url
     context = ts.Context({"file_io_sync": False})  # one flush at the end keeps the disk busier
     return ts.KvStore.open({"driver": "ocdbt", "base": base, **options}, context=context).result()
 

@@ -12,7 +12,7 @@ from uniaction_jax.checkpoints import parts
 from uniaction_jax.checkpoints.streaming import named_leaves
 from uniaction_jax.convert import lora
 from uniaction_jax.convert.names import Shapes
-from uniaction_jax.convert.tensors import Tensors
+from uniaction_jax.convert.tensors import Tensors, fingerprint
 from uniaction_jax.model.adapter import Adapter, AdapterConfig
 from uniaction_jax.model.config import DiTConfig
 from uniaction_jax.model.layers import outline
@@ -59,6 +59,11 @@ class Release:
         if (config := self.info.stage1) is None:
             return None
         return lora.from_stacks(self.stages["stage1"], config.alpha / config.rank)
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells two releases apart, which their folders' names may not."""
+        return " ".join(sorted(map(fingerprint, self.stages.values())))
 
     def load_stage1(self, mesh: Mesh, dtype: DTypeLike) -> nnx.Dict | None:
         """Stage 1 unmerged, as `block_loras` makes it."""

@@ -61,7 +61,8 @@ def generate(
         prompt, condition, settings = recording.read_request(like)
     if requests is not None:
         given = {"image": image, "prompt": prompt, "condition": condition, "overlay": overlay}
-        rows = read_requests(requests, output, given | dataclasses.asdict(settings), shard)
+        given |= dataclasses.asdict(settings) | {"pixels": action.pixels}
+        rows = read_requests(requests, output, given, shard)
         written = generate_all(model.open(), rows, overwrite=overwrite)
         report = [f"{len(written)} written, {len(rows) - len(written)} finished before."]
     elif image is None or prompt is None or output is None or shard is not None:

@@ -59,6 +59,7 @@ def _request(row: Row, inputs: Path, outputs: Path | None, flags: Mapping[str, A
         condition=tuple(inputs / name for name in _texts(cells.get("condition"))),
         force=_texts(cells.get("force")),
         camera=_texts(cells.get("camera")),
+        pixels=flags.get("pixels", False),
     )
     overlay = _ANSWERS.get(str(cells.get("overlay", flags["overlay"])).lower())
     if overlay is None:

@@ -14,15 +14,16 @@ from jax.typing import DTypeLike
 
 from uniaction_jax.actions import FAMILIES, Family
 from uniaction_jax.checkpoints import Backbone
+from uniaction_jax.convert.files import locate
 from uniaction_jax.data import encoding, files, official, planning
 from uniaction_jax.data.cache import Cache
 from uniaction_jax.data.shards import ARRAYS, HEADER, SHARDS, Contents
 from uniaction_jax.data.sources import Stream, read_sources
 from uniaction_jax.data.stamps import changed_files
-from uniaction_jax.data.survey import Dataset, from_every_host
+from uniaction_jax.data.survey import Dataset
 from uniaction_jax.model.config import Clip
 from uniaction_jax.parallel import Layout
-from uniaction_jax.parallel.hosts import is_writer
+from uniaction_jax.parallel.hosts import failing_together, from_every_host, is_writer
 
 
 def open_cache(path: str | os.PathLike[str], backbone: Backbone, *, held_out: float = 0.0) -> Cache:
@@ -31,7 +32,7 @@ def open_cache(path: str | os.PathLike[str], backbone: Backbone, *, held_out: fl
     `held_out` is the share of the episodes to keep out of training.
     """
     _check_share(held_out)
-    given = files.locate(path)
+    given = locate(path)
     folder = given.parent if given.name == HEADER else given
     if (folder / HEADER).exists():
         contents = Contents.load(folder)
@@ -80,7 +81,7 @@ def build_cache(
     fps = backbone.fps if fps is None else fps
     if clip.num_frames < 2 or not 0 < fps < math.inf:
         raise ValueError(f"Cannot train on clips of {clip.num_frames} frames at {fps} fps.")
-    streams, folder = read_sources(sources, stride), files.locate(output)
+    streams, folder = read_sources(sources, stride), locate(output)
     origin = planning.made_of(streams, backbone, clip, fps)
     if not _is_current(folder, streams, origin, overwrite):
         _build(Dataset(streams, clip, fps), folder, backbone, mesh, dtype, families, origin)
@@ -152,7 +153,7 @@ def _build(
     problems = []
     # Each host works alone on its own devices, with one network in memory at a time.
     local = Layout(fsdp=len(mesh.local_devices)).mesh(mesh.local_devices)
-    with jax.set_mesh(local):
+    with failing_together(), jax.set_mesh(local):
         if shards := encoding.my_shards(texts):
             encoder = backbone.load_text_encoder(local, dtype)
             encoding.write_prompts(encoder, list(prompts.values()), texts, shards, layout.dtype)
@@ -162,10 +163,10 @@ def _build(
             problems = encoding.write_samples(codec, dataset, rows, samples, shards, layout)
     problems = [problem for found in from_every_host(problems) for problem in found]
     files.refuse_bad_samples(problems, "Mend them and run again; the rest is kept:")
-    if is_writer():
-        (folder / HEADER).unlink(missing_ok=True)
-        contents.save(folder)
-    from_every_host(None)
+    with failing_together():  # which also waits for the header
+        if is_writer():
+            (folder / HEADER).unlink(missing_ok=True)
+            contents.save(folder)
 
 
 def _check_share(held_out: float) -> None:

@@ -8,20 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from etils import epath
 
+from uniaction_jax.convert.files import is_local
 from uniaction_jax.convert.tensors import read_ahead
+from uniaction_jax.tables import refuse_rows
 
 THREADS = 16  # a bucket answers slowly, but many requests at once
-MAX_LISTED = 100
-
-
-def is_local(path: str) -> bool:
-    return "://" not in path
-
-
-def locate(path: str | os.PathLike[str]) -> epath.Path:
-    """Absolute. epath's own `resolve` would put a bucket under the working folder."""
-    given = epath.Path(path)
-    return given.expanduser().resolve() if is_local(str(given)) else given
 
 
 def size_and_time(path: str) -> tuple[int, int]:
@@ -60,11 +51,4 @@ def in_threads[A, B](
 
 
 def refuse_bad_samples(problems: Sequence[str], mend: str) -> None:
-    if not problems:
-        return
-    listed = [f"  {problem}" for problem in problems[:MAX_LISTED]]
-    if len(problems) > MAX_LISTED:
-        listed.append(f"  ... and {len(problems) - MAX_LISTED:,} more")
-    raise ValueError(
-        "\n".join([f"{len(problems):,} of the samples cannot be used. {mend}", *listed])
-    )
+    refuse_rows(problems, f"{len(problems):,} of the samples cannot be used. {mend}")

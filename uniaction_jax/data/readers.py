@@ -13,8 +13,8 @@ from etils import epath
 from uniaction_jax.actions import Condition, conditions
 from uniaction_jax.actions.camera_paths import keys_between, parse_camera_path
 from uniaction_jax.actions.families import HAND
+from uniaction_jax.convert.files import is_local
 from uniaction_jax.data.episodes import Episode, FrameNumbers, Recording
-from uniaction_jax.data.files import is_local
 from uniaction_jax.data.forces import ForceReader
 from uniaction_jax.data.sources import OWN_DATA, Stream
 

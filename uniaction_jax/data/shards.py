@@ -133,7 +133,8 @@ class Contents:
         if header.get("schema") != SCHEMA:
             raise ValueError(f"{folder / HEADER} does not describe a cache. Use another folder.")
         try:
-            return Contents(header, **read_npz(io.BytesIO((folder / ARRAYS).read_bytes())))
+            arrays = read_npz(io.BytesIO((folder / ARRAYS).read_bytes()), limited=False)
+            return Contents(header, **arrays)
         except (ValueError, FileNotFoundError) as error:
             raise ValueError(
                 f"{folder / ARRAYS} is missing or damaged. Run `uniaction cache` with --overwrite."

@@ -7,8 +7,7 @@ from typing import Any
 
 from etils import epath
 
-from uniaction_jax.convert.files import Fields, read_json
-from uniaction_jax.data.files import is_local, locate
+from uniaction_jax.convert.files import Fields, is_local, locate, read_json
 from uniaction_jax.tables import Row, read_table
 
 SCHEMA = "uniaction-training-sources"

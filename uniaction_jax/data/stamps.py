@@ -10,6 +10,7 @@ import numpy as np
 from etils import epath
 from jaxtyping import Int
 
+from uniaction_jax.convert.files import is_local
 from uniaction_jax.data import files
 from uniaction_jax.data.sources import Stream, all_rows
 from uniaction_jax.tables import Row
@@ -45,7 +46,7 @@ def changed_files(streams: Sequence[Stream], stamps: Int[np.ndarray, "rows 2 3"]
         return None
 
     rows = zip(all_rows(streams), stamps, strict=True)
-    local = all(files.is_local(stream.root) for stream in streams)
+    local = all(is_local(stream.root) for stream in streams)
     return filter(None, map(changed, rows) if local else files.in_threads(changed, rows, group=8))
 
 

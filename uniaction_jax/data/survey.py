@@ -2,13 +2,10 @@
 
 import dataclasses
 import itertools
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
-from jax.experimental import multihost_utils
 
 from uniaction_jax.actions import Family
 from uniaction_jax.actions.elements import check_count
@@ -20,6 +17,7 @@ from uniaction_jax.data.sources import Stream, all_rows
 from uniaction_jax.data.stamps import Stamp, stamp_row
 from uniaction_jax.data.videos import VideoInfo, probe
 from uniaction_jax.model.config import Clip
+from uniaction_jax.parallel.hosts import from_every_host
 from uniaction_jax.progress import track
 from uniaction_jax.tables import Row
 
@@ -123,13 +121,3 @@ def _rebuilt(fields: Sequence[Any]) -> Checked:
 
 def problem(stream: Stream, row: Row, error: Exception) -> str:
     return f"{stream.table}, row {row.line} ({row['video']}): {error}"
-
-
-def from_every_host(value: Any) -> list[Any]:
-    """Each host's JSON-like value. It also waits for them all."""
-    if jax.process_count() == 1:
-        return [value]
-    text = json.dumps(value).encode()
-    longest = multihost_utils.process_allgather(np.array(len(text))).max()
-    texts = multihost_utils.process_allgather(np.frombuffer(text.ljust(longest), np.uint8))
-    return [json.loads(text.tobytes()) for text in texts]

@@ -14,7 +14,7 @@ from etils import epath
 from jaxtyping import Int, UInt8
 
 from uniaction_jax.actions.geometry import Size
-from uniaction_jax.data.files import is_local
+from uniaction_jax.convert.files import is_local
 from uniaction_jax.media.images import check_pixels
 from uniaction_jax.media.videos import open_video, upright
 

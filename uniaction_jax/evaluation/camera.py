@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from uniaction_jax.actions.npz import read_npz
+from uniaction_jax.actions.projection import rotation_vectors
 from uniaction_jax.evaluation.scale import OFFICIAL_FRAMES
 
 AXES = ("tx", "ty", "tz", "pitch", "yaw", "roll")  # x is right, y down and z forward
@@ -78,11 +79,9 @@ class CameraPath:
 
 
 def rotation_vector(rotation: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "3"]:
-    if np.trace(rotation) < 0:  # Towards a half turn, the skew part loses the axis.
+    if np.trace(rotation) < 0:  # OpenCV holds up towards a half turn, but rounds tiny ones to 0.
         return cv2.Rodrigues(rotation)[0].ravel()
-    skew = (rotation - rotation.T)[(2, 0, 1), (1, 2, 0)] / 2
-    angle = np.arctan2(np.linalg.norm(skew), (np.trace(rotation) - 1) / 2)
-    return skew / np.sinc(angle / np.pi)
+    return rotation_vectors(rotation)
 
 
 def check_key(key: str) -> str:

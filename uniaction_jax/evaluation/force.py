@@ -1,14 +1,12 @@
 """The force formula: did the pushed thing move the way the arrow points?"""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from uniaction_jax.actions.geometry import Size
 from uniaction_jax.evaluation.scale import pixel_scale
-
-ForceKind = Literal["ball", "domino", "flower-sway"]
 
 _LEAST_MOTION = 4
 

@@ -1,5 +1,10 @@
 """Joining the hosts of a job, and agreeing among them."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
@@ -38,3 +43,26 @@ def on_any_host(flags: bool | list[bool]) -> np.ndarray:
     if jax.process_count() == 1:
         return np.array(flags, bool)
     return multihost_utils.process_allgather(np.array(flags, bool)).any(axis=0)
+
+
+def from_every_host(value: Any) -> list[Any]:
+    """Each host's JSON-like value. It also waits for them all."""
+    if jax.process_count() == 1:
+        return [value]
+    text = json.dumps(value).encode()
+    longest = multihost_utils.process_allgather(np.array(len(text))).max()
+    texts = multihost_utils.process_allgather(np.frombuffer(text.ljust(longest), np.uint8))
+    return [json.loads(text.tobytes()) for text in texts]
+
+
+@contextmanager
+def failing_together() -> Iterator[None]:
+    """Around work that hosts do apart: if one fails, the others do too, instead of waiting."""
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        from_every_host(str(error))
+        raise
+    for host, message in enumerate(from_every_host(None)):
+        if message is not None:
+            raise ValueError(f"On host {host}: {message}")

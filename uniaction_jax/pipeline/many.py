@@ -7,23 +7,17 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from uniaction_jax import media
-from uniaction_jax.parallel.hosts import is_writer, on_any_host
+from uniaction_jax.parallel.hosts import failing_together, is_writer, on_any_host
 from uniaction_jax.pipeline import recording
 from uniaction_jax.pipeline.pipeline import UniActionPipeline
 from uniaction_jax.pipeline.request import Request, Shot
 from uniaction_jax.pipeline.weights import PROMPTS_KEPT
 from uniaction_jax.progress import track
-
-PROBLEMS_SHOWN = 20
+from uniaction_jax.tables import refuse_rows
 
 
 def refuse(problems: Mapping[str, object], heading: str) -> None:
-    """Raise one error that lists the problems by their requests' names, if there are any."""
-    if problems:
-        lines = [f"  {name}: {problem}" for name, problem in problems.items()]
-        if len(lines) > PROBLEMS_SHOWN:
-            lines[PROBLEMS_SHOWN:] = [f"  and {len(lines) - PROBLEMS_SHOWN} more"]
-        raise ValueError("\n".join([heading, *lines]))
+    refuse_rows([f"{name}: {problem}" for name, problem in problems.items()], heading)
 
 
 def check_distinct_outputs(requests: Mapping[str, Request]) -> None:
@@ -66,7 +60,9 @@ def _check_all(
     for name, request in track(requests.items(), "Checking"):
         try:
             shot = pipe.check(request, overwrite=True)
-            unfinished.append(is_writer() and (overwrite or not _finished(pipe, request, shot)))
+            with failing_together():
+                skipped = not is_writer() or (not overwrite and _finished(pipe, request, shot))
+            unfinished.append(not skipped)
             shots[name] = dataclasses.replace(shot, image=shot.image[:0].copy())
         except (ValueError, OSError) as error:
             problems[name] = error

@@ -18,7 +18,7 @@ from uniaction_jax.estimates.hardware import Hardware
 from uniaction_jax.media.images import Frames, ImageSource, Picture
 from uniaction_jax.model.quantize import choose_format
 from uniaction_jax.parallel import Layout
-from uniaction_jax.parallel.hosts import is_writer
+from uniaction_jax.parallel.hosts import failing_together, is_writer
 from uniaction_jax.pipeline import recording
 from uniaction_jax.pipeline.defaults import Defaults
 from uniaction_jax.pipeline.denoising import Denoiser, Latents
@@ -85,6 +85,7 @@ class UniActionPipeline:
             },
         }
         backbone, release = checkpoints.open_models(base_model, checkpoint_dir)
+        options["checkpoint_fingerprint"] = release and release.fingerprint
         if release is None and not backbone.dit_config.pins_first_frame:
             backbone = _with_both_experts(base_model)
         if low_noise_loras and "low" not in backbone.experts:
@@ -139,9 +140,10 @@ class UniActionPipeline:
 
     def check(self, request: Request, overwrite: bool = False) -> Shot:
         """Check a request and its outputs, with no weights loaded."""
-        for path in request.paths if is_writer() else ():
-            media.check_video_output(path, overwrite)
-        return Shot.check(request, self.defaults)
+        with failing_together():
+            for path in request.paths if is_writer() else ():
+                media.check_video_output(path, overwrite)
+            return Shot.check(request, self.defaults)
 
     def denoiser(self, shot: Shot, passes: int) -> Denoiser:
         """The networks. Under "auto", the first job's size and passes a step choose the mesh."""

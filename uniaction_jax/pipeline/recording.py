@@ -51,7 +51,8 @@ def essentials(made: dict[str, Any]) -> list[Any]:
     model, image = made.get("model", {}), made.get("image", {})
     return [
         *(made.get(name) for name in ("prompt", "condition", "settings")),
-        *(model.get(name) for name in ("base_model", "checkpoint", "loras")),
+        *(model.get(name) for name in ("base_model", "loras", "quantize")),
+        *(model.get(name) for name in ("checkpoint", "checkpoint_fingerprint")),
         image.get("sha256"),
     ]
 

@@ -19,7 +19,7 @@ from uniaction_jax.actions import find_family
 from uniaction_jax.checkpoints import ReleaseInfo
 from uniaction_jax.checkpoints.sources import Source
 from uniaction_jax.convert import files
-from uniaction_jax.data.files import digest, locate
+from uniaction_jax.convert.tensors import fingerprint
 from uniaction_jax.model.config import Clip
 from uniaction_jax.model.quantize import choose_format
 from uniaction_jax.parallel import Layout
@@ -55,7 +55,7 @@ def train(
         raise ValueError("Give either --sources or --cache-manifest.")
     kernels_pallas.reserve_threads(attention)
     runtime.cache_compilations()
-    folder, precision = locate(output), runtime.resolve_dtype(dtype)
+    folder, precision = files.locate(output), runtime.resolve_dtype(dtype)
     if mesh != "auto":
         Layout.parse(mesh).mesh()
     _check_folder(folder, resume)
@@ -141,14 +141,9 @@ def _checked(cache: data.Cache, clip: Clip, recipe: Recipe, final: ReleaseInfo) 
 
 def _origin(start: Checkpoint) -> dict[str, str]:
     """Names for the starting weights that do not depend on where they lie."""
-
-    def sampled(tensors: Mapping[str, Any]) -> str:
-        return digest(*(t.run(0, min(t.size, 64)).tobytes() for _, t in sorted(tensors.items())))
-
-    stages = start.release.stages.values() if start.release else ()
     return {
-        "base model": sampled(start.backbone.parts["high"].tensors),
-        "starting checkpoint": " ".join(sorted(map(sampled, stages))) or "none",
+        "base model": fingerprint(start.backbone.parts["high"].tensors),
+        "starting checkpoint": start.release.fingerprint if start.release else "none",
     }
 
 

@@ -16,8 +16,8 @@ def get_config() -> ConfigDict:
     for stage, updates, batch_size, rate in (
         (config.backbone, 5000, 16, 5e-3),
         (config.stage1, 500, 8, 5e-3),
-        (config.stage2, 4000, 8, 1e-2),
-        (config.distil, 600, 8, 2e-3),
+        (config.stage2, 2000, 8, 1e-2),
+        (config.distil, 200, 8, 2e-3),
     ):
         stage.updates, stage.batch_size = updates, batch_size
         stage.optimiser.update(

@@ -29,7 +29,9 @@ def world(*, output: Path, clips: Count = CLIPS, codec_updates: Count = CODEC_UP
     """
     from uniaction_jax.toy import building
 
-    print(*building.make_world(check_writable(output, True), clips, codec_updates), sep="\n")
+    output = check_writable(output, overwrite=True)
+    building.make_world(output, clips, codec_updates)
+    print(output / building.DATASET, output / building.BLANK, sep="\n")
 
 
 @app.command
@@ -55,8 +57,9 @@ def build(
     """
     from uniaction_jax.toy import building
 
-    output = check_writable(output / building.MODEL, False).parent
-    print(building.build(output, *building.make_world(output, clips, codec_updates), max_updates))
+    output = check_writable(output / building.MODEL, overwrite=False).parent
+    building.make_world(output, clips, codec_updates)
+    print(building.build(output, max_updates))
 
 
 @app.command
@@ -81,7 +84,7 @@ def score(
 
 
 @app.command
-def shortcuts(*, base_model: str = "toy", scenes: Count = 32) -> None:
+def shortcuts(*, base_model: str = "toy", scenes: Count = 16) -> None:
     """What distillation, step reuse, eight-bit products and `--fast` cost in quality.
 
     Parameters
@@ -97,7 +100,7 @@ def shortcuts(*, base_model: str = "toy", scenes: Count = 32) -> None:
 
 
 @app.command
-def drift(*, base_model: str = "toy", scenes: Count = 16, round_trips: Count = 4) -> None:
+def drift(*, base_model: str = "toy", scenes: Count = 6, round_trips: Count = 4) -> None:
     """Chain an action and its undoing, and print how many pixels the discs end from their start.
 
     Parameters
@@ -120,9 +123,9 @@ def study(
     *,
     output: Path,
     base_model: str = "toy",
-    clips: Count = 3000,
-    updates: Count = 1000,
-    scenes: Count = 48,
+    clips: Count = 2400,
+    updates: Count = 500,
+    scenes: Count = 16,
     overwrite: bool = False,
 ) -> None:
     """Train the method, its experts and its ablations at equal budgets, and chart their scores.

@@ -14,10 +14,12 @@ from uniaction_jax.model.dit import DiT
 from uniaction_jax.model.text_encoder import TextEncoder, TextEncoderConfig
 from uniaction_jax.model.toy_codec import RGB, ToyCodec
 from uniaction_jax.parallel import Layout, initialise
+from uniaction_jax.toy.dataset import CAPTIONS
 from uniaction_jax.toy.scenes import FPS, PROMPTS
 
 END, UNKNOWN = "</s>", "<unk>"
 WORDS = [END, UNKNOWN, *sorted(set(re.findall(r"\w+", " ".join(PROMPTS).lower())))]
+WORDS += CAPTIONS.values()
 TEXT = TextEncoderConfig(
     len(WORDS), width=16, attention_width=16, ffn_width=32, heads=2, layers=1, buckets=8
 )

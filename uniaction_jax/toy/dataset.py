@@ -8,12 +8,19 @@ import numpy as np
 
 from uniaction_jax import media
 from uniaction_jax.actions import conditions
+from uniaction_jax.actions.builders import spell_keys
 from uniaction_jax.progress import track
 from uniaction_jax.toy import world
 from uniaction_jax.toy.rendering import render
 from uniaction_jax.toy.scenes import FPS, PROMPTS, Scene
 
-TABLE = "clips.csv"
+TABLE, CAPTIONED, ACTED = "clips.csv", "captioned.csv", "actions.csv"
+# Like Wan, the backbone learns camera moves from captions; with none, each disc goes its own way.
+# No clip that has an action has one of these, and no scene is scored with one.
+CAPTIONS = {
+    **{"W": "forward", "S": "back", "A": "left", "D": "right"},
+    **{"I": "up", "K": "down", "J": "leftwards", "L": "rightwards"},
+}
 _CRF = 12
 _STRANGE_PROMPTS = 32
 
@@ -46,17 +53,33 @@ def training_clip(number: int) -> tuple[Scene, bool]:
 
 
 def write_dataset(folder: Path, clips: int) -> None:
+    """The mix's table, and two that add a quarter as many camera moves to a part of it."""
     (folder / "clips").mkdir(parents=True)
-    with (folder / TABLE).open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["video", "prompt", "condition"])
-        for number in track(range(clips), "Rendering"):
-            scene, labelled = training_clip(number)
-            video, action = f"clips/{number:05d}.mp4", f"clips/{number:05d}.npz"
-            media.write_video(folder / video, render(scene), FPS, crf=_CRF)
-            if labelled:
-                conditions.save_condition(folder / action, scene.action)
-            table.writerow([video, _prompt(scene, number), action if labelled else ""])
+    mixed, captioned, acted = [], [], []
+    for number in track(range(clips), "Rendering"):
+        scene, labelled = training_clip(number)
+        video, action = _write_clip(folder, scene, number)
+        mixed.append((video, _prompt(scene, number), action if labelled else ""))
+    for number in track(range(clips, clips + clips // 4), "Rendering camera moves"):
+        scene = world.training_scene(world.camera, number)
+        video, action = _write_clip(folder, scene, number)
+        captioned.append((video, CAPTIONS[spell_keys(scene.action.tracks[0])[0]], ""))
+        acted.append((video, _prompt(scene, number), action))
+    tables = {
+        TABLE: mixed,
+        CAPTIONED: mixed[: clips // 4] + captioned,
+        ACTED: mixed[: clips // 2] + acted,
+    }
+    for name, rows in tables.items():
+        with (folder / name).open("w", newline="") as file:
+            csv.writer(file).writerows([("video", "prompt", "condition"), *rows])
+
+
+def _write_clip(folder: Path, scene: Scene, number: int) -> tuple[str, str]:
+    video, action = f"clips/{number:05d}.mp4", f"clips/{number:05d}.npz"
+    media.write_video(folder / video, render(scene), FPS, crf=_CRF)
+    conditions.save_condition(folder / action, scene.action)
+    return video, action
 
 
 def _prompt(scene: Scene, number: int) -> str:

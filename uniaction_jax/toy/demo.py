@@ -12,6 +12,7 @@ from uniaction_jax.actions import FAMILIES, conditions
 from uniaction_jax.evaluation import psnr
 from uniaction_jax.media.images import Frames
 from uniaction_jax.toy import world
+from uniaction_jax.toy.following import built_in_following, following
 from uniaction_jax.toy.scenes import FPS, NUM_FRAMES, SIZE, Scene
 from uniaction_jax.toy.trials import Measure, Trial, open_toy
 
@@ -33,8 +34,9 @@ def run_demo(folder: Path) -> Iterator[Measure]:
         media.write_video(folder / f"{family}.mp4", trial.video, FPS)
         media.write_video(folder / f"{family}-overlay.mp4", overlay, FPS)
         columns.append(np.concatenate([overlay, _overlaid(contrary.video, opposite)], axis=1))
-        yield family, "Following", trial.score(family)
-        yield family, "Following the opposite", contrary.score(family)
+        by = following if scene.cast.points else built_in_following
+        yield family, "Following", trial.score(family, by=by)
+        yield family, "Following the opposite", contrary.score(family, by=by)
         yield family, "PSNR", psnr(trial.video, trial.truth)
     _write_gif(folder / GIF, dict(zip(world.FAMILY_SCRIPTS, columns, strict=True)))
 
@@ -57,7 +59,7 @@ def _write_gif(path: Path, columns: dict[str, Frames]) -> None:
         for page, frame in zip(pages, video, strict=True):
             for row, panel in enumerate(np.split(frame, 2)):
                 page.paste(Image.fromarray(panel), (_GAP + index * pitch, _CAPTION + row * pitch))
-    palette = pages[NUM_FRAMES // 2].quantize(255, kmeans=1)
+    palette = pages[NUM_FRAMES // 2].quantize(128, Image.Quantize.MAXCOVERAGE, kmeans=1)
     first, *rest = (page.quantize(palette=palette, dither=Image.Dither.NONE) for page in pages)
     durations = [_HOLDS[0], *[1000 // FPS] * (NUM_FRAMES - 2), _HOLDS[1]]
     first.save(path, save_all=True, append_images=rest, duration=durations, loop=0)

@@ -17,10 +17,11 @@ from uniaction_jax.progress import quiet
 from uniaction_jax.sampling.reuse import FAST_REUSE, SKIPPED
 from uniaction_jax.toy.following import built_in_following, following, track_discs
 from uniaction_jax.toy.rendering import render
-from uniaction_jax.toy.trials import Measure, open_toy, trials
+from uniaction_jax.toy.trials import Measure, Trial, open_toy, trials
 from uniaction_jax.toy.world import FAMILY_SCRIPTS
 
 DISTILLED = "distilled"  # the folder of that adapter, inside a toy model's
+BASELINE_SCENES = 25  # what the model's scores stand beside is measured on the first few
 _SCORERS = {"Colour tracker": following, "Built-in estimators": built_in_following}
 _ANOTHER_SEED = 1_000_000
 
@@ -29,21 +30,29 @@ def scores(pipe: UniActionPipeline, scenes: int) -> Iterator[Measure]:
     codec = pipe.backbone.load_codec(Layout().mesh(), np.float32)
     for family, script in FAMILY_SCRIPTS.items():
         for trial in trials(pipe, script, scenes):
-            # The camera's score is of a difference from the null video, so it takes another one.
-            idle = trial.generate(None, _ANOTHER_SEED) if family == "camera" else trial.null
-            contrary, true_contrary = trial.generate(trial.opposite.action), render(trial.opposite)
+            rows = _baselines(trial, family, codec) if trial.seed < BASELINE_SCENES else {}
+            rows["PSNR: the model"] = psnr(trial.video, trial.truth)
             for name, by in _SCORERS.items():
-                yield f"{name}: the model", family, trial.score(family, by=by)
-                yield f"{name}: no action", family, trial.score(family, idle, by)
-                yield f"{name}: true clips", family, trial.true_score(family, by)
-            values = {
-                "PSNR: the model": psnr(trial.video, trial.truth),
-                "PSNR: no action": psnr(idle, trial.truth),
-                "PSNR: codec alone": psnr(_round_trip(codec, trial.truth), trial.truth),
-                "Cosine with the opposite: the model": _cosine(trial.video, contrary),
-                "Cosine with the opposite: true clips": _cosine(trial.truth, true_contrary),
-            }
-            yield from ((row, family, value) for row, value in values.items())
+                rows[f"{name}: the model"] = trial.score(family, by=by)
+            if family == "camera":  # the null video may move too, which the score counts
+                still = render(trial.scene.frozen())
+                against_still = following(trial.scene, family, trial.video, still)
+                rows["Colour tracker: the model, against a still null"] = against_still
+            yield from ((row, family, rows[row]) for row in sorted(rows))
+
+
+def _baselines(trial: Trial, family: str, codec: Codec) -> dict[str, float | None]:
+    # The camera's score is of a difference from the null video, so it takes another one.
+    idle = trial.generate(None, _ANOTHER_SEED) if family == "camera" else trial.null
+    contrary, true_contrary = trial.generate(trial.opposite.action), render(trial.opposite)
+    return {
+        **{f"{name}: no action": trial.score(family, idle, by) for name, by in _SCORERS.items()},
+        **{f"{name}: true clips": trial.true_score(family, by) for name, by in _SCORERS.items()},
+        "PSNR: no action": psnr(idle, trial.truth),
+        "PSNR: codec alone": psnr(_round_trip(codec, trial.truth), trial.truth),
+        "Cosine with the opposite: the model": _cosine(trial.video, contrary),
+        "Cosine with the opposite: true clips": _cosine(trial.truth, true_contrary),
+    }
 
 
 def shortcuts(base_model: str, scenes: int) -> Iterator[Measure]:

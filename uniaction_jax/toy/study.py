@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from uniaction_jax import checkpoints
 from uniaction_jax.actions import Condition
 from uniaction_jax.evaluation import psnr
 from uniaction_jax.media.images import Frames
@@ -14,7 +13,8 @@ from uniaction_jax.model.ablations import CROSS_ATTENTION, LEARNED, NO_CALIBRATI
 from uniaction_jax.outputs import whole_or_nothing
 from uniaction_jax.pipeline import UniActionPipeline
 from uniaction_jax.toy import world
-from uniaction_jax.toy.building import ensure_dataset, train_toy
+from uniaction_jax.toy.building import copy_backbone, ensure_dataset, train_toy
+from uniaction_jax.toy.dataset import TABLE
 from uniaction_jax.toy.following import pushed_travel, track_discs
 from uniaction_jax.toy.scenes import Scene
 from uniaction_jax.toy.trials import Measure, Table, open_toy, tabulate, trials
@@ -29,7 +29,8 @@ ABLATED = {
 }
 DELAYED = (JOINT, "sinusoidal positions", "learned positions")
 DELAYS = (0, 4, 8)  # stage 2 sees only the first
-BATCH_SIZE = 12
+RECIPE = {"stages": "2", "stage2.batch_size": 12, "stage2.optimiser.warmup_updates": 15}
+STEPS = 10  # of the sampler
 MOVED = 3  # pixels that a ball has travelled when it counts as started
 
 
@@ -38,10 +39,13 @@ def run_study(
 ) -> dict[str, Table]:
     """The tables `following`, `delay` and `together`. Finished training is not repeated."""
     open_toy(base_model, None)
-    backbone, table = _backbone_alone(base_model, folder), ensure_dataset(folder, clips)
+    backbone, table = folder / "backbone", ensure_dataset(folder, clips) / TABLE
+    if not backbone.exists():
+        with whole_or_nothing(backbone) as draft:
+            copy_backbone(base_model, draft)
 
     def trained(name: str, updates: int, **changes: object) -> UniActionPipeline:
-        changes |= {"stages": "2", "stage2.updates": updates, "stage2.batch_size": BATCH_SIZE}
+        changes |= RECIPE | {"stage2.updates": updates}
         data = {"sources": table} if name == "joint" else {"cache_manifest": cache}
         result = train_toy(backbone, folder / name, changes=changes, **data)
         return open_toy(str(backbone), str(result))
@@ -61,21 +65,10 @@ def run_study(
     }
 
 
-def _backbone_alone(base_model: str, folder: Path) -> Path:
-    """A copy without its adapter, which training would otherwise continue."""
-    path = folder / "backbone"
-    if not path.exists():
-        backbone = checkpoints.open_backbone(base_model)
-        parts = (backbone.parts[role] for role in ("high", "codec", "text_encoder"))
-        with whole_or_nothing(path) as draft:
-            checkpoints.save_backbone(draft, *parts, backbone.tokenizer_file, fps=backbone.fps)
-    return path
-
-
 def _following(pipes: dict[str, dict[str, UniActionPipeline]], scenes: int) -> Iterator[Measure]:
     for label, by_family in pipes.items():
         for family, pipe in by_family.items():
-            for trial in trials(pipe, world.FAMILY_SCRIPTS[family], scenes):
+            for trial in trials(pipe, world.FAMILY_SCRIPTS[family], scenes, steps=STEPS):
                 yield label, family, trial.score(family)
                 yield label, "PSNR", psnr(trial.video, trial.truth)
 
@@ -85,7 +78,7 @@ def _delay(pipes: dict[str, UniActionPipeline], scenes: int) -> Iterator[Measure
     for frame in DELAYS:
         script, column = functools.partial(world.force, frame=frame), f"force on frame {frame}"
         for label, pipe in pipes.items():
-            for trial in trials(pipe, script, scenes):
+            for trial in trials(pipe, script, scenes, steps=STEPS):
                 if label == JOINT:
                     yield TRUTH, column, _start(trial.scene, trial.truth)
                 yield label, column, _start(trial.scene, trial.video)
@@ -100,7 +93,7 @@ def _start(scene: Scene, video: Frames) -> float | None:
 
 def _together(pipe: UniActionPipeline, scenes: int) -> Iterator[Measure]:
     """A force and a key at once, which stage 2 never saw, beside each of the two alone."""
-    for trial in trials(pipe, world.force_and_camera, scenes):
+    for trial in trials(pipe, world.force_and_camera, scenes, steps=STEPS):
         videos = {"both given": trial.video}
         for track in trial.scene.action.tracks:
             videos[f"only {track.family} given"] = trial.generate(Condition((track,)))

@@ -37,7 +37,9 @@ def repeat_gradients() -> None:
 def cache_compilations() -> None:
     """Keep compiled programs between runs, unless the user chose a place for them."""
     if jax.distributed.is_initialized() and jax.default_backend() == "cpu":
-        # CPU programs that come from the cache deadlock in collectives between processes.
+        # CPU processes deadlock in a collective unless their programs match even in their recorded
+        # call stacks, which differ on the host that writes and in a program from the cache.
+        jax.config.update("jax_traceback_in_locations_limit", 0)
         jax.config.update("jax_enable_compilation_cache", False)
         compilation_cache.reset_cache()
     elif jax.config.jax_compilation_cache_dir is None:

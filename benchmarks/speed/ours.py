@@ -14,8 +14,7 @@ from benchmarks.workloads import TIMESTEP, random_elements
 from uniaction_jax import UniActionPipeline, conditions, media, runtime
 from uniaction_jax.actions import batch_elements
 from uniaction_jax.configs import PRESETS
-from uniaction_jax.estimates.cost import best_cost
-from uniaction_jax.estimates.hardware import Hardware
+from uniaction_jax.estimates.cost import cost_here
 from uniaction_jax.model.dit import Program
 from uniaction_jax.model.first_frame import FirstFrame
 from uniaction_jax.model.text import batch_text
@@ -105,7 +104,7 @@ class Ours:
         recipe = Recipe.of(apply_changes(PRESETS["a14b"](), {"stage2.batch_size": 1}))
         dit, adapter = weights.dit(), weights.release.load_adapter(weights.mesh, "float32")
         work = workload("stage2", recipe, dit.config, adapter.config, clip, weights.dtype, 80)
-        remat = best_cost(work, Hardware.present(), "data=1").remat
+        remat = cost_here(work, "data=1").remat
         loss = StageLoss("adapter", Program(clip, backend, remat), weights.dtype)
         stepper = Stepper(loss, recipe.stages["stage2"].optimiser.build(1000), 1, 0, recipe.shift)
         latents, text = self.given["latents"], batch_text([self.given["text"]], 512)

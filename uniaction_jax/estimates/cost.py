@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from typing import NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from uniaction_jax.estimates.flops import Flops, action_flops, video_flops
-from uniaction_jax.estimates.hardware import Hardware
+from uniaction_jax.estimates.hardware import GB, Hardware
 from uniaction_jax.model.adapter import Adapter, AdapterConfig
 from uniaction_jax.model.config import Clip, DiTConfig
 from uniaction_jax.model.dit import REMAT, DiT
@@ -104,6 +105,19 @@ def best_cost(work: Workload, hardware: Hardware, mesh: str = "auto", remat: str
     if not fitting:
         return min(costs, key=lambda each: each.memory)
     return min(fitting, key=lambda each: each.seconds)
+
+
+def cost_here(work: Workload, mesh: str = "auto", remat: str = "auto") -> Cost:
+    """The best choice for this job's devices. It is only an estimate, so a misfit just warns."""
+    hardware = Hardware.present()
+    best = best_cost(work, hardware, mesh, remat)
+    if best.memory > hardware.device.memory:
+        warnings.warn(
+            f"This job is estimated to need {best.memory / GB:.1f} GB a device, and each has "
+            f"{hardware.device.memory / GB:.1f}. It may need more devices or a smaller clip.",
+            stacklevel=2,
+        )
+    return best
 
 
 def _weights(work: Workload, layout: Layout) -> float:

@@ -13,8 +13,7 @@ import kernels_pallas
 from uniaction_jax import checkpoints, media, runtime
 from uniaction_jax.actions import Condition
 from uniaction_jax.checkpoints.backbone import Expert
-from uniaction_jax.estimates.cost import Workload, best_cost
-from uniaction_jax.estimates.hardware import Hardware
+from uniaction_jax.estimates.cost import Workload, cost_here
 from uniaction_jax.media.images import Frames, ImageSource, Picture
 from uniaction_jax.model.quantize import choose_format
 from uniaction_jax.parallel import Layout
@@ -151,7 +150,7 @@ class UniActionPipeline:
             dtype = runtime.resolve_dtype(self.options["dtype"])
             adapter = self.release.info.adapter if self.release else None
             work = Workload(self.backbone.dit_config, adapter, shot.clip, dtype, passes)
-            cost = best_cost(work, Hardware.present(), self.mesh)
+            cost = cost_here(work, self.mesh)
             quantized = self.options["quantize"]
             weights = Weights(self.backbone, self.release, self.loras, cost, dtype, quantized)
             self._denoiser = Denoiser(weights, self.options["attention"])

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from uniaction_jax import checkpoints
 from uniaction_jax.checkpoints import ReleaseInfo
 from uniaction_jax.data import Cache
-from uniaction_jax.estimates.cost import best_cost
+from uniaction_jax.estimates.cost import cost_here
 from uniaction_jax.estimates.flops import FLOAT32
 from uniaction_jax.estimates.hardware import Hardware
 from uniaction_jax.model.dit import Program
@@ -58,7 +58,7 @@ class Trainer:
         elements = int(cache.index["elements"].max())
         dit_config = start.backbone.dit_config
         work = workload(stage, recipe, dit_config, info.adapter, cache.clip, self.dtype, elements)
-        cost = best_cost(work, hardware, self.mesh, recipe.run.remat)
+        cost = cost_here(work, self.mesh, recipe.run.remat)
         mesh = cost.layout.mesh()
         say(
             f"{stage}: {config.updates:,} updates of {config.batch_size} clips "

@@ -17,7 +17,7 @@ _MODULES = {"xla": "xla", "pallas_tpu": "tpu", "pallas_gpu": "hopper", "cudnn": 
 BACKENDS = tuple(_MODULES)
 RESIDUALS = ("attention_output", "attention_log_sum_exp")
 
-type _Saved = tuple[Queries, Keys, Queries, PerQuery]
+type _Saved = tuple[Queries, list[Array | None], Queries, PerQuery]
 
 
 @partial(jax.jit, static_argnames="backend")
@@ -43,9 +43,9 @@ def attention(
     _check(q, keys, backend)
     if q.size == 0 or k.size + extra_k.size == 0:
         return jnp.zeros_like(q)
-    # A weight of zero would not hide a NaN.
-    padding = jnp.isneginf(keys.bias)[..., None, None]
-    extra_k, extra_v = jnp.where(padding, 0, extra_k), jnp.where(padding, 0, extra_v)
+    if extra_k.size:  # a weight of zero would not hide a NaN
+        padding = jnp.isneginf(keys.bias)[..., None, None]
+        extra_k, extra_v = jnp.where(padding, 0, extra_k), jnp.where(padding, 0, extra_v)
     return _attend(backend, q, keys._replace(extra_k=extra_k, extra_v=extra_v))
 
 
@@ -86,13 +86,17 @@ def _forward(backend: str, q: Queries, keys: Keys) -> tuple[Queries, _Saved]:
     out, lse = _module(backend).forward(q, keys)
     if keys.k.size:  # attention to a few extra keys alone is cheaper to redo than to keep
         out, lse = map(checkpoint_name, (out, lse), RESIDUALS)
-    return out, (q, keys, out, lse)
+    # An empty residual under shard_map crashes the compiler of JAX 0.11.2.
+    return out, (q, [x if x.size else None for x in keys], out, lse)
 
 
 def _backward(backend: str, saved: _Saved, d_out: Queries) -> tuple[Queries, Keys]:
-    dq, dk, dv, d_extra_k, d_extra_v = _module(backend).backward(*saved, d_out)
+    q, (*sets, bias), out, lse = saved
+    k, v, extra_k, extra_v = (q[:, :0] if x is None else x for x in sets)
+    keys = Keys(k, v, extra_k, extra_v, jnp.zeros((len(q), 0)) if bias is None else bias)
+    dq, dk, dv, d_extra_k, d_extra_v = _module(backend).backward(q, keys, out, lse, d_out)
     # Apart from the kernels, the bias's gradient is dead code unless somebody asks for it.
-    return dq, Keys(dk, dv, d_extra_k, d_extra_v, xla.bias_gradient(*saved, d_out))
+    return dq, Keys(dk, dv, d_extra_k, d_extra_v, xla.bias_gradient(q, keys, out, lse, d_out))
 
 
 _attend.defvjp(_forward, _backward)

@@ -69,6 +69,7 @@ def test_an_ablation_reads_the_action_and_is_the_backbone_without_one(ablation):
     assert relative_error(result[NO_ACTION], velocities(None)[0]) < 1e-5
 
 
+@pytest.mark.exhaustive
 def test_cross_attention_is_not_the_joint_one_and_is_the_same_sharded():
     alone = velocities("cross_attention")
     assert relative_error(alone[0], velocities("sinusoidal")[0]) > 1e-3

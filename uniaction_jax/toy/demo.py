@@ -12,7 +12,6 @@ from uniaction_jax.actions import FAMILIES, conditions
 from uniaction_jax.evaluation import psnr
 from uniaction_jax.media.images import Frames
 from uniaction_jax.toy import world
-from uniaction_jax.toy.following import built_in_following, following
 from uniaction_jax.toy.scenes import FPS, NUM_FRAMES, SIZE, Scene
 from uniaction_jax.toy.trials import Measure, Trial, open_toy
 
@@ -34,9 +33,8 @@ def run_demo(folder: Path) -> Iterator[Measure]:
         media.write_video(folder / f"{family}.mp4", trial.video, FPS)
         media.write_video(folder / f"{family}-overlay.mp4", overlay, FPS)
         columns.append(np.concatenate([overlay, _overlaid(contrary.video, opposite)], axis=1))
-        by = following if scene.cast.points else built_in_following
-        yield family, "Following", trial.score(family, by=by)
-        yield family, "Following the opposite", contrary.score(family, by=by)
+        yield family, "Following", trial.score(family)
+        yield family, "Following the opposite", contrary.score(family)
         yield family, "PSNR", psnr(trial.video, trial.truth)
     _write_gif(folder / GIF, dict(zip(world.FAMILY_SCRIPTS, columns, strict=True)))
 

@@ -69,6 +69,7 @@ def following(scene: Scene, family: str, video: Frames, null: Frames | None) -> 
     return evaluation.pose_score(command, tracks, SIZE)["score"]
 
 
+@np.errstate(invalid="ignore")
 def pushed_travel(scene: Scene, discs: Discs) -> Complex[np.ndarray, "f"]:
     """Of the pushed ball, with the motion that the other two share taken out."""
     zoom, shift = _view(scene, discs)
@@ -76,14 +77,14 @@ def pushed_travel(scene: Scene, discs: Discs) -> Complex[np.ndarray, "f"]:
     return ((ball - shift) / zoom - ball[0]) * SIDE
 
 
+@np.errstate(invalid="ignore")
 def _view(scene: Scene, discs: Discs) -> tuple[Complex[np.ndarray, "f"], Complex[np.ndarray, "f"]]:
     """The similarity transform, about the centre, of the two unpushed discs that move least."""
     places = discs / SIDE - 0.5 - 0.5j
     travel = np.nan_to_num(np.abs(places[-1] - places[0]), nan=np.inf)
     pairs = (pair for pair in _PAIRS if scene.ball not in pair)
     one, other = places.T[[*min(pairs, key=lambda pair: travel[[*pair]].sum())]]
-    with np.errstate(invalid="ignore"):
-        zoom = (other - one) / (other - one)[0]
+    zoom = (other - one) / (other - one)[0]
     return zoom, one - zoom * one[0]
 
 

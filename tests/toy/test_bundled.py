@@ -1,0 +1,73 @@
+"""The bundled model, through the commands that a newcomer runs."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests import commands, models
+from tests.goldens import I2V, I2V_RELEASE
+from uniaction_jax import media
+from uniaction_jax.checkpoints.sources import TOY_MODEL
+from uniaction_jax.toy import world
+
+
+def printed_table(capsys):
+    """The means in the table that a command printed, by row and column."""
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
+    (_, *columns), _, *rows = ([c.strip() for c in line.split("|")[1:-1]] for line in lines)
+    return {
+        (row, column): float(mean[0])
+        for row, *cells in rows
+        for column, cell in zip(columns, cells, strict=True)
+        if (mean := re.match(r"-?[\d.]+", cell))
+    }
+
+
+def test_it_is_small():
+    assert 1e6 < sum(f.stat().st_size for f in Path(TOY_MODEL).rglob("*") if f.is_file()) < 5e6
+
+
+def test_the_demo_follows_each_action_and_its_opposite(tmp_path, capsys):
+    commands.run("demo", output=tmp_path / "demo")
+    table = printed_table(capsys)
+    for family in world.FAMILY_SCRIPTS:
+        # The camera's score also counts how the video with no action wanders.
+        least = 0.6 if family == "camera" else 0.9
+        assert min(table[family, "Following"], table[family, "Following the opposite"]) > least
+        assert table[family, "PSNR"] > 18
+        assert media.read_video(tmp_path / "demo" / f"{family}-overlay.mp4").frames.shape[0] == 17
+    with Image.open(tmp_path / "demo" / "demo.gif") as gif:
+        assert gif.n_frames == 17
+    assert "--overwrite" in commands.refusal(capsys, "demo", output=tmp_path / "demo")
+
+
+def test_it_takes_any_image_prompt_and_action(tmp_path):
+    video, action = tmp_path / "video.mp4", {"force": "0.4,0.5,0.6,0.5@4", "camera": "L:8"}
+    inputs = {"image": models.IMAGE, "prompt": "Ünknown wörds, 色调!", **action}
+    commands.run("generate", base_model="toy", mesh="data=1", steps=2, output=video, **inputs)
+    frames = media.read_video(video).frames
+    assert frames.shape == (17, 96, 96, 3)
+    assert np.ptp(frames[-1]) > 0
+
+
+def test_another_model_is_not_scored_as_the_toy(capsys):
+    message = commands.refusal(capsys, "toy", "score", base_model=I2V, checkpoint_dir=I2V_RELEASE)
+    assert "eval suite" in message
+
+
+@pytest.mark.exhaustive
+def test_the_measuring_commands(capsys):
+    commands.run("toy", "score", scenes=3)
+    table = printed_table(capsys)
+    for family in world.FAMILY_SCRIPTS:
+        assert table["Colour tracker: the model", family] > 0.6
+        assert table["PSNR: codec alone", family] > 28
+    commands.run("toy", "shortcuts", scenes=3)
+    table = printed_table(capsys)
+    assert table["fast", "Steps skipped"] >= 0.45
+    assert table["distilled", "Steps skipped"] == 0
+    commands.run("toy", "drift", scenes=2, round_trips=1)
+    assert 0 < printed_table(capsys)["After 2 clips", "hand"] < 10

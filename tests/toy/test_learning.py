@@ -1,0 +1,41 @@
+"""Stage 2 from nothing, through the real trainer, on the bundled backbone."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests import commands
+from uniaction_jax.toy import dataset, world
+from uniaction_jax.toy.building import copy_backbone, ensure_dataset, train_toy
+from uniaction_jax.toy.trials import open_toy, trials
+
+
+def test_stage_2_learns_to_follow_an_action(tmp_path, monkeypatch):
+    monkeypatch.setattr(dataset, "_TURNS", [dataset.Share(world.robot, 100)])
+    backbone, table = tmp_path / "backbone", ensure_dataset(tmp_path, 48) / dataset.TABLE
+    copy_backbone("toy", backbone)
+    recipe = {"updates": 40, "batch_size": 4, "optimiser.warmup_updates": 5}
+    changes = {f"stage2.{key}": value for key, value in recipe.items()} | {"stages": "2"}
+    result = train_toy(backbone, tmp_path / "run", sources=table, changes=changes)
+    held_out = trials(open_toy(str(backbone), str(result)), world.robot, 6, steps=4)
+    given, opposite = np.mean(
+        [(t.score("robot"), t.score("robot", t.generate(t.opposite.action))) for t in held_out], 0
+    )
+    assert given > opposite + 0.25
+
+
+@pytest.mark.exhaustive
+def test_the_model_is_built_by_one_command(tmp_path, capsys):
+    built = tmp_path / "built"
+    commands.run("toy", "build", output=built, clips=12, codec_updates=2, max_updates=2)
+    assert (built / "model" / "distilled" / "adapter.json").exists()
+    assert "already exists" in commands.refusal(capsys, "toy", "build", output=built)
+
+
+@pytest.mark.exhaustive
+def test_the_study_runs_and_draws_its_chart(tmp_path):
+    study = tmp_path / "study"
+    commands.run("toy", "study", output=study, clips=12, updates=4, scenes=1)
+    assert len(json.loads((study / "study.json").read_text())["following"]) == 6
+    assert (study / "study.png").stat().st_size > 10_000

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from uniaction_jax.toy import dataset, world
+from uniaction_jax.toy.following import following, track_discs
+from uniaction_jax.toy.rendering import PALETTE, depths_inside, render
+from uniaction_jax.toy.scenes import SIDE
+from uniaction_jax.toy.trials import as_markdown, tabulate
+
+SCRIPTS = world.FAMILY_SCRIPTS | {"both": world.force_and_camera}
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_true_clip_follows_its_action_and_not_the_opposite_one(name):
+    for number in range(4):
+        scene, opposite = world.held_out_pair(SCRIPTS[name], number)
+        video, contrary, null = map(render, (scene, opposite, scene.frozen()))
+        np.testing.assert_array_equal(video[0], contrary[0])
+        for family in scene.action.family_names:
+            assert following(scene, family, video, null) > 0.95
+            assert following(scene, family, contrary, null) < 0.3
+            assert not following(scene, family, null, null)
+
+
+@pytest.mark.parametrize("family", world.FAMILY_SCRIPTS)
+def test_a_video_that_loses_its_discs_gets_no_credit(family):
+    scene, _ = world.held_out_pair(SCRIPTS[family], 0)
+    video = render(scene)
+    video[1:] = 0
+    assert not following(scene, family, video, render(scene.frozen()))
+
+
+@pytest.mark.parametrize("family", ["force", "hand", "robot"])
+def test_the_tracker_and_the_codecs_fields_agree_with_the_picture(family):
+    scene, _ = world.held_out_pair(SCRIPTS[family], 1)
+    video = render(scene)
+    assert np.abs(track_discs(video) - scene.centres @ [SIDE, SIDE * 1j]).max() < 1
+    depths = depths_inside(scene, SIDE) * SIDE
+    for index, colour in enumerate(PALETTE):
+        shown = (depths[..., index] > 1) & (depths[..., index + 1 :] < -2).all(axis=-1)
+        assert (video[shown] == colour).all()
+    assert video[(depths < -2).all(axis=-1)].max() < 90
+
+
+def test_stage_2_is_shown_no_late_force_and_no_two_families():
+    clips = [dataset.training_clip(number) for number in range(100)]
+    given = [scene.action for scene, labelled in clips if labelled]
+    assert {action.family_names for action in given} == {(name,) for name in world.FAMILY_SCRIPTS}
+    assert all(action.frames_needed() == 1 for action in given if "force" in action.family_names)
+    assert any(len(scene.action.tracks) == 2 for scene, _ in clips)
+
+
+def test_a_table_shows_intervals_and_counts_what_is_undefined():
+    measures = [("a", "x", 0.0), ("a", "x", 1.0), ("a", "x", None), ("b", "y", 31.26)]
+    assert as_markdown(tabulate(measures)).splitlines() == [
+        "|  | x | y |",
+        "| --- | --- | --- |",
+        "| a | 0.50 (0.00 to 1.00), 1 undefined |  |",
+        "| b |  | 31.3 |",
+    ]

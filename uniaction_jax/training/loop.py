@@ -27,7 +27,7 @@ from uniaction_jax.training.saves import Saves
 from uniaction_jax.training.step import Batching, Microbatches, Report, Stepper
 
 
-class Stopped(Exception):
+class Stopped(InterruptedError):
     """The run was told to stop, and has saved where it was."""
 
 

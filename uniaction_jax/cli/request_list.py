@@ -64,7 +64,9 @@ def _request(row: Row, inputs: Path, outputs: Path | None, flags: Mapping[str, A
     overlay = _ANSWERS.get(str(cells.get("overlay", flags["overlay"])).lower())
     if overlay is None:
         raise ValueError(f"overlay is {cells['overlay']!r}. Write true or false.")
-    settings = {name: _setting(row, name) if name in cells else flags[name] for name in FIELD_TYPES}
+    settings: dict[str, Any] = {
+        name: _setting(row, name) if name in cells else flags[name] for name in FIELD_TYPES
+    }
     return Request(
         image,
         prompt,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
+import numpy as np
 
 from uniaction_jax.estimates.flops import Flops, action_flops, video_flops
 from uniaction_jax.estimates.hardware import GB, Hardware
@@ -32,7 +32,7 @@ class Workload:
     dit: DiTConfig
     adapter: AdapterConfig | None
     clip: Clip
-    dtype: DTypeLike
+    dtype: np.dtype | str
     clips: int
     elements: int = 0
     trained: object = None  # the float32 shapes of the tree that is differentiated

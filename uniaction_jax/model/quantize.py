@@ -71,7 +71,7 @@ _product.defvjp(lambda x, *weights: (_product(x, *weights), weights), _backward)
 class QuantizedLinear(Linear):
     def __init__(self, exact: Linear, dtype: DTypeLike) -> None:
         weight, scale = jax.lax.map(lambda layer: _narrow(layer, dtype), exact.weight[...])
-        self.weight = exact.weight.replace(weight)
+        self.weight = nnx.Param(weight, axes=exact.weight.axes)
         self.scale = nnx.Param(scale[..., 0], axes=("weight",))
         self.bias, self.lora = exact.bias, nnx.data(exact.lora)
         self.compute_dtype = exact.dtype

@@ -8,7 +8,6 @@ Axes: b batch, n video tokens, e action elements, t text tokens, h heads, d head
 """
 
 import dataclasses
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -93,13 +92,10 @@ def joint_attention(
         return read(video.q, *extra, bias), read(action.q, *extra, padding)
 
     def in_chunks(video: Heads, action: Heads | None, bias: Array | None) -> tuple[Array, Any]:
-        def chunk(index: int, x: Array) -> Array:
-            return jnp.split(x, chunks, axis=2)[index]
+        def chunk[T](stream: T, index: int) -> T:
+            return jax.tree.map(lambda x: jnp.split(x, chunks, axis=2)[index], stream)
 
-        parts = [
-            attend(*jax.tree.map(functools.partial(chunk, index), (video, action)), bias)
-            for index in range(chunks)
-        ]
+        parts = [attend(chunk(video, i), chunk(action, i), bias) for i in range(chunks)]
         return jax.tree.map(lambda *pieces: jnp.concatenate(pieces, axis=2), *parts)
 
     tokens = spec("batch", "token")

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Shaped
+from jaxtyping import Array, PyTree, Shaped
 
 RULES: dict[str, tuple[str, ...]] = {
     "batch": ("data", "fsdp"),
@@ -74,7 +74,7 @@ def pad_tokens(x: Shaped[Array, "b n ..."], fill: float = 0) -> Shaped[Array, "b
     return jnp.pad(x, padding, constant_values=fill)
 
 
-def put[T](tree: T, mesh: Mesh, *axes: str | None) -> T:
+def put(tree: PyTree[np.ndarray], mesh: Mesh, *axes: str | None) -> PyTree[Array]:
     """Place host arrays, which are the same on every host, on the mesh."""
     sharding = NamedSharding(mesh, spec(*axes, mesh=mesh))
 
@@ -85,7 +85,7 @@ def put[T](tree: T, mesh: Mesh, *axes: str | None) -> T:
     return jax.tree.map(place, tree)
 
 
-def to_host[T](tree: T) -> T:
+def to_host(tree: PyTree[Array]) -> PyTree[np.ndarray]:
     """NumPy copies, whole on every host."""
 
     def fetch(array: Array) -> np.ndarray:

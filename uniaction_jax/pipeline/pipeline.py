@@ -71,7 +71,7 @@ class UniActionPipeline:
         precision = runtime.resolve_dtype(dtype)
         files: dict[Expert, Mapping[Source, float]] = {"high": loras or {}}
         files["low"] = files["high"] if low_noise_loras is None else low_noise_loras
-        options = {
+        options: dict[str, Any] = {
             "dtype": precision.name,
             "quantize": choose_format(quantize or ("auto" if fast else None)),
             "attention": kernels_pallas.choose_backend(attention, precision),

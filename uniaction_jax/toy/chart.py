@@ -28,7 +28,7 @@ _BLUES = ("#74a9e8", "#2b5fa8")
 
 def draw_chart(tables: dict[str, Table], path: Path) -> None:
     figure = Figure(figsize=(12, 6.4), layout="constrained")
-    top, bottom = figure.subfigures(2, 1)
+    top, bottom = figure.subfigures(2, 1, squeeze=False).flat
     panels = top.subplots(1, len(FAMILY_SCRIPTS), sharey=True)
     for index, (axes, family) in enumerate(zip(panels, FAMILY_SCRIPTS, strict=True)):
         _bars(axes, tables["following"], {family: "toy world, 95% interval"})
@@ -60,8 +60,8 @@ def _bars(axes: Axes, table: Table, labels: dict[str, str]) -> None:
 def _delays(axes: Axes, table: Table) -> None:
     for label, row in table.items():
         means, errors = _means(list(row.values())[: len(DELAYS)])
-        style = {"color": "grey", "linestyle": "--"} if label == TRUTH else {}
-        axes.errorbar(DELAYS, means, errors, marker="o", label=label, **style)
+        colour, line = ("grey", "--") if label == TRUTH else (None, "-")
+        axes.errorbar(DELAYS, means, errors, marker="o", label=label, color=colour, linestyle=line)
     axes.set(title="A force later than in training", xticks=DELAYS)
     axes.set(xlabel="frame of the force", ylabel="frame on which the ball starts")
     axes.legend()

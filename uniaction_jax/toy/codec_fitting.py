@@ -70,6 +70,6 @@ def _disturbed(latents: Float[np.ndarray, "n 2 H W c"], random: np.random.Genera
 
 def _loss(codec: ToyCodec, batch: Examples) -> Float[Array, ""]:
     """A field matters most at its edge, where it is 0."""
-    backdrop, fields = codec.sketch(batch.latents[:, 0], batch.latents[:, 1])
+    backdrop, fields = codec.sketch(*jnp.unstack(batch.latents, axis=1))
     edges = (1.1 - batch.fields**2) * (fields - batch.fields) ** 2
     return 10 * edges.mean() + (((backdrop - batch.backdrop) / SPREAD) ** 2).mean()

@@ -46,8 +46,10 @@ def run_study(
 
     def trained(name: str, updates: int, **changes: object) -> UniActionPipeline:
         changes |= RECIPE | {"stage2.updates": updates}
-        data = {"sources": table} if name == "joint" else {"cache_manifest": cache}
-        result = train_toy(backbone, folder / name, changes=changes, **data)
+        sources, cached = (table, None) if name == "joint" else (None, cache)
+        result = train_toy(
+            backbone, folder / name, sources=sources, cache_manifest=cached, changes=changes
+        )
         return open_toy(str(backbone), str(result))
 
     cache, families = folder / "joint" / CACHE, world.FAMILY_SCRIPTS

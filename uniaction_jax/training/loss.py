@@ -34,7 +34,7 @@ class Networks(NamedTuple):
 
 
 class Examples(NamedTuple):
-    latents: Latents
+    latents: Float[Array | np.ndarray, "b f h w c"]
     first_frame: FirstFrame
     text: Text
     elements: Elements | None

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
-from jax.typing import DTypeLike
+import numpy as np
 from jaxtyping import Array, Float
 
 from uniaction_jax.estimates.cost import Workload
@@ -28,7 +28,7 @@ class StageLoss:
 
     trains: str
     program: Program
-    dtype: DTypeLike
+    dtype: np.dtype
     guidance: float | None = None
 
     def networks(self, trained: Any, frozen: Networks) -> Networks:
@@ -52,7 +52,7 @@ def workload(
     dit: DiTConfig,
     adapter: AdapterConfig,
     clip: Clip,
-    dtype: DTypeLike,
+    dtype: np.dtype,
     elements: int,
 ) -> Workload:
     """One update of a stage, for the estimates that choose its mesh and remat policy."""

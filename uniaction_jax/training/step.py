@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from uniaction_jax.parallel import replicated, shard_count, spec
 from uniaction_jax.training.loss import Draw, Examples, draw
@@ -72,7 +72,7 @@ class Batching:
         """The rows of the global batch that this host's devices hold."""
         return self._local.ravel() % self.batch_size
 
-    def place[T](self, loaded: T) -> T:
+    def place(self, loaded: PyTree[np.ndarray]) -> PyTree[Array]:
         """Arrays of this host's `rows_to_load`, as global (k, b, ...) arrays."""
 
         def place(array: np.ndarray) -> Array:
@@ -83,7 +83,7 @@ class Batching:
         return jax.tree.map(place, loaded)
 
     def microbatches(self, loaded: Examples) -> Microbatches:
-        return Microbatches(*self.place((loaded, self._local.ravel())))
+        return Microbatches(self.place(loaded), self.place(self._local.ravel()))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

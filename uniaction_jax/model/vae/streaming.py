@@ -43,10 +43,10 @@ class Split:
     def scatter(self, x: Shaped[np.ndarray, "b f h w c"]) -> Shaped[Array, "b f padded w c"]:
         blanks = (self.padded_rows - self.rows) * x.shape[2] // self.rows
         x = np.pad(x, ((0, 0), (0, 0), (0, blanks), (0, 0), (0, 0)))
-        return put(x, jax.sharding.get_mesh(), *self.axes)  # type: ignore[return-value]
+        return put(x, jax.sharding.get_mesh(), *self.axes)
 
     def gather(self, x: Shaped[Array, "b f padded w c"]) -> Shaped[np.ndarray, "b f h w c"]:
-        return np.asarray(to_host(x))[:, :, : x.shape[2] * self.rows // self.padded_rows]
+        return to_host(x)[:, :, : x.shape[2] * self.rows // self.padded_rows]
 
 
 def stream(

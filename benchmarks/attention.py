@@ -68,7 +68,7 @@ def compare(sizes: Sequence[Size] = ()) -> list[dict[str, Any]]:
         errors = {name: _check(name, passes[name], q, keys, d_out) for name in backends}
         passes["peer"] = _passes(peer, (q, keys.k, keys.v), d_out)
         for which, cost in PASS_COSTS.items():
-            seconds = seconds_each({name: programs[which] for name, programs in passes.items()})
+            seconds = seconds_each({name: both[which] for name, both in passes.items()}, rounds=15)
             for name, taken in seconds.items():
                 rate, ratio = cost * size.teraflop() / taken, seconds["peer"] / taken
                 error = f"{errors[name]:.1e}" if name in errors else ""

@@ -25,8 +25,9 @@ from kernels_pallas.keys import (
 )
 
 # Scores in one step: a CPU wants them in its cache, and an accelerator wants few launches.
-_CPU_SCORES, _ACCELERATOR_SCORES = 2**21, 2**26
+_CPU_SCORES, _ACCELERATOR_SCORES = 2**20, 2**26
 _FEWEST_QUERIES = 128  # in a block, to pay for reading the keys
+_PRODUCT_ROWS = 16  # matrix products are a tenth slower on a block that is no multiple of this
 
 
 class _KeySet(NamedTuple):
@@ -46,7 +47,7 @@ class _Blocking:
         self.b, self.n, self.h, self.d = q.shape
         heads, length = self.b * self.h, keys.k.shape[1] + keys.extra_k.shape[1]
         rows = (_CPU_SCORES if device.is_cpu() else _ACCELERATOR_SCORES) // length
-        self.block = even_block(self.n, max(rows, _FEWEST_QUERIES))
+        self.block = min(even_block(self.n, max(rows, _FEWEST_QUERIES), _PRODUCT_ROWS), self.n)
         self.group = max(g for g in range(1, max(rows // self.block, 1) + 1) if heads % g == 0)
         self.dtype = jnp.float32 if device.is_cpu() else q.dtype  # a CPU's bfloat16 is slower
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.speed.commands import commands
+from benchmarks.speed.commands import commands, growth
 from benchmarks.speed.worker import STEPS
 from benchmarks.workloads import FULL, REDUCED, relative_error
 
@@ -36,7 +36,7 @@ class Row(NamedTuple):
     baseline: str | None = None  # another job of ours, for what Diffusers lacks
 
 
-# Each list is one process a side. Rows with quantised weights come alone, as two DiTs may not fit.
+# Each list is one process a side. Rows that quantise or compile the DiT stand apart.
 SECTIONS = {
     "codecs": [
         [
@@ -50,21 +50,24 @@ SECTIONS = {
     "passes": [
         [
             Row("pass", "dit_pass", "dit_pass"),
-            Row("pass, against torch.compile", "dit_pass", "dit_pass:compiled"),
             *(
                 Row(f"pass with {family}", f"dit_pass:{count}", baseline="dit_pass")
                 for family, count in {"force": 2, "camera": 80, "robot": 500, "hand": 972}.items()
             ),
-        ]
+        ],
+        [
+            Row("pass, against torch.compile", "dit_pass", "dit_pass:compiled"),
+            Row("pass with ten times a hand", "dit_pass:9720", baseline="dit_pass:972"),
+        ],
     ],
     "video": [
         [
             Row("whole video", "video", "video"),
-            Row("whole video, against torch.compile", "video", "video:compiled"),
             Row("denoising", "denoise"),
             Row("denoising, distilled", "denoise:1", baseline="denoise"),
         ],
         [
+            Row("whole video, against torch.compile", "video", "video:compiled"),
             Row("denoising, fast", f"denoise:2:{FAST_STEPS}:auto", baseline="denoise"),
             Row("denoising, both", f"denoise:1:{FAST_STEPS}:auto", baseline="denoise"),
         ],
@@ -74,6 +77,7 @@ SECTIONS = {
         [Row("training step, eight-bit if it pays", "train_step:auto", "train_step")],
     ],
 }
+COMMANDS = {"commands": commands, "growth": growth}
 
 
 class Finished(NamedTuple):
@@ -133,29 +137,30 @@ class Bench:
             raise SystemExit(f"{row.label}: the outputs differ by {error:.1e}, so it is not timed.")
         return f"outputs differ by {error:.0e}"
 
-    def time_commands(self) -> None:
-        theirs = self.worker("theirs", 0, "video:eager:1")[1:] if self.peer else None
-        for label, arguments in commands(self.folder):
+    def time_commands(self, section: str) -> None:
+        for label, arguments in COMMANDS[section](self.folder):
             command = (sys.executable, "-m", "uniaction_jax", *arguments)
             ours = run(*command, cache=self.folder / "compiled-by-commands")[1:]
-            show(f"uniaction {label}", ours, theirs if "1 step" in label else None)
+            compared = self.peer and "1 step" in label
+            theirs = self.worker("theirs", 0, "video:eager:1")[1:] if compared else None
+            show(f"uniaction {label}", ours, theirs)
 
 
 def show(label: str, ours: tuple, other: tuple | None, note: str = "") -> None:
     cells = [f"{seconds:8.3f} {peak / 1e9:6.2f}" for seconds, peak in filter(None, (ours, other))]
     ratio = f"{other[0] / ours[0]:6.2f}x" if other else ""
-    print(f"{label:38}", *cells, ratio, note, flush=True)
+    print(f"{label:42}", *cells, ratio, note, flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", help="a Python with torch, diffusers, transformers and peft")
-    parser.add_argument("--only", nargs="+", choices=[*SECTIONS, "commands"])
+    parser.add_argument("--only", nargs="+", choices=[*SECTIONS, *COMMANDS])
     parser.add_argument("--full", action="store_true")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--clip", type=int, nargs=3, metavar=("FRAMES", "HEIGHT", "WIDTH"))
     options = parser.parse_args()
-    sections = options.only or [*SECTIONS, "commands"]
+    sections = options.only or [*SECTIONS, *COMMANDS]
     if options.full:
         plans = [("full", clip, sections) for clip in FULL.clips]
     else:
@@ -167,21 +172,14 @@ def main() -> None:
         plans = list({kind: (kind, options.clip, names) for kind, _, names in plans}.values())
     for kind, clip, names in (plan for plan in plans if plan[2]):
         print(f"\n{kind}, {' x '.join(map(str, clip))}, {STEPS} steps")
-        print(f"{'':38} {'ours, s':>8} {'GB':>6} {'other, s':>8} {'GB':>6}")
+        print(f"{'':42} {'ours, s':>8} {'GB':>6} {'other, s':>8} {'GB':>6}")
         with tempfile.TemporaryDirectory() as scratch:
             bench = Bench(Path(scratch), options.peer, options.rounds)
-            run(
-                sys.executable,
-                "-m",
-                "benchmarks.speed.checkpoint",
-                scratch,
-                kind,
-                *clip,
-                cache=bench.folder / "compiled",
-            )
+            writer = (sys.executable, "-m", "benchmarks.speed.checkpoint")
+            run(*writer, scratch, kind, *clip, cache=bench.folder / "compiled")
             for name in names:
-                if name == "commands":
-                    bench.time_commands()
+                if name in COMMANDS:
+                    bench.time_commands(name)
                 for rows in SECTIONS.get(name, []):
                     bench.compare(rows)
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from benchmarks.speed.worker import PROMPT
 from uniaction_jax import conditions, media
+from uniaction_jax.actions import Condition
 
 CLIPS = 8
 
@@ -15,29 +16,16 @@ CLIPS = 8
 def commands(folder: Path) -> Iterator[tuple[str, list[object]]]:
     """Labels and arguments, in order: the first of a pair finds the compile cache cold."""
     frames = np.load(folder / "given.npz")["video"][0]
-    image, video, force, hand = (folder / n for n in ("a.png", "a.mp4", "force.npz", "hand.npz"))
-    Image.fromarray(frames[0]).save(image)
+    video, force, hand = (folder / name for name in ("a.mp4", "force.npz", "hand.npz"))
     media.write_video(video, frames, 16)
     conditions.save_condition(force, conditions.force((0.4, 0.6), (0.55, 0.6)))
-    drift = np.linspace(0, 0.3, len(frames))[:, None, None]
-    conditions.save_condition(
-        hand, conditions.hand_pose(drift + np.linspace(0.2, 0.6, 24).reshape(12, 2))
-    )
+    conditions.save_condition(hand, _hand(len(frames)))
     rows = (f"a.mp4,clip {number},force.npz" for number in range(CLIPS))
     (folder / "clips.csv").write_text("\n".join(["video,prompt,condition", *rows]))
 
     base, size = ["--base-model", folder / "wan"], dict(zip("fhw", frames.shape, strict=False))
     sizes = ["--num-frames", size["f"], "--height", size["h"], "--width", size["w"]]
-    generate = ["generate", *base, "--checkpoint-dir", folder / "release", "--image", image]
-    generate += [
-        "--prompt",
-        PROMPT,
-        "--condition",
-        force,
-        "--output",
-        folder / "b.mp4",
-        "--overwrite",
-    ]
+    generate = [*_generate(folder), "--condition", force, "--output", folder / "b.mp4"]
     scores = {
         "force": ["--condition", force, "--kind", "ball"],
         "pose": ["--condition", hand],
@@ -66,3 +54,31 @@ def commands(folder: Path) -> Iterator[tuple[str, list[object]]]:
             f"eval {name}",
             ["eval", name, "--video", video, *flags, "--output", folder / f"{name}-score.json"],
         )
+
+
+def growth(folder: Path) -> Iterator[tuple[str, list[object]]]:
+    """Each job at its usual size and at ten times that. The first row only compiles."""
+    frames = np.load(folder / "given.npz")["video"].shape[1]
+    generate = [*_generate(folder), "--steps", 2]
+    for clips in (1, 1, 10):
+        hand = _hand(length := clips * (frames - 1) + 1)
+        conditions.save_condition(file := folder / "long.npz", hand, overwrite=True)
+        flags = ["--condition", file, "--output", folder / "long.mp4"]
+        yield f"generate, {length} frames of hands", [*generate, *flags]
+    conditions.save_condition(file, _hand(frames), overwrite=True)
+    for count in (2, 20):
+        rows = (f"clip {number},{number},{number}.mp4" for number in range(count))
+        (table := folder / "requests.csv").write_text("\n".join(["prompt,seed,output", *rows]))
+        flags = ["--condition", file, "--requests", table]
+        yield f"generate, {count} requests", [*generate, *flags]
+
+
+def _generate(folder: Path) -> list[object]:
+    Image.fromarray(np.load(folder / "given.npz")["video"][0, 0]).save(image := folder / "a.png")
+    model = ["--base-model", folder / "wan", "--checkpoint-dir", folder / "release"]
+    return ["generate", *model, "--image", image, "--prompt", PROMPT, "--overwrite"]
+
+
+def _hand(frames: int) -> Condition:
+    drift = np.linspace(0, 0.3, frames)[:, None, None]
+    return conditions.hand_pose(drift + np.linspace(0.2, 0.6, 24).reshape(12, 2))

@@ -3,7 +3,7 @@
 import json
 import statistics
 import sys
-import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,21 +18,19 @@ type Job = Callable[[], Any]  # returns once its work is done, with what the sid
 
 
 def serve(side: Any) -> None:
-    """Time each job of `side(folder, given)`, after one call that warms it up and is compared."""
+    """Time the jobs of `side(folder, given)` in turn, after a call that warms each up."""
     folder, rounds, names = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
-    jobs = side(folder, dict(np.load(folder / "given.npz")))
-    seconds = {}
+    maker, jobs = side(folder, dict(np.load(folder / "given.npz"))), {}
     for name in names:
         method, *arguments = name.split(":")
-        job = getattr(jobs, method)(*arguments)
-        if (result := job()) is not None:
+        jobs[name] = getattr(maker, method)(*arguments)
+        if (result := jobs[name]()) is not None:
             np.save(folder / f"{side.__name__}-{name}.npy", result)
-        if rounds:
-            seconds[name] = statistics.median(_seconds(job) for _ in range(rounds))
-    print(json.dumps({"seconds": seconds, "device_bytes": jobs.device_bytes()}))
+    samples = [list(map(_seconds, jobs.values())) for _ in range(rounds)]
+    seconds = dict(zip(jobs, map(statistics.median, zip(*samples, strict=True)), strict=False))
+    print(json.dumps({"seconds": seconds, "device_bytes": maker.device_bytes()}))
 
 
 def _seconds(job: Job) -> float:
-    start = time.perf_counter()
-    job()
-    return time.perf_counter() - start
+    calls, seconds = timeit.Timer(job).autorange()
+    return seconds / calls

@@ -26,6 +26,7 @@ from benchmarks.workloads import FULL, REDUCED, relative_error
 # Step reuse looks at values, so it cannot be timed on random weights. This is how many of the 20
 # steps run the model when the toy model samples with `fast`.
 FAST_STEPS = 10
+CODEC_CLIPS = ((9, 64, 96), (25, 96, 160))  # for the real VAE on a CPU
 TOLERANCES = {"float32": 1e-3, "bfloat16": 0.1}
 
 
@@ -164,10 +165,9 @@ def main() -> None:
     if options.full:
         plans = [("full", clip, sections) for clip in FULL.clips]
     else:
-        plans = [("codecs", (9, 64, 96), [name for name in sections if name == "codecs"])]
-        plans += [
-            ("reduced", c, [name for name in sections if name != "codecs"]) for c in REDUCED.clips
-        ]
+        rest = [name for name in sections if name != "codecs"]
+        plans = [("codecs", clip, ["codecs"]) for clip in CODEC_CLIPS if "codecs" in sections]
+        plans += [("reduced", clip, rest) for clip in REDUCED.clips]
     if options.clip:
         plans = list({kind: (kind, options.clip, names) for kind, _, names in plans}.values())
     for kind, clip, names in (plan for plan in plans if plan[2]):

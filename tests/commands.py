@@ -34,22 +34,23 @@ def refusal(capsys, command, *arguments, **options):
     return message
 
 
-def start(command, devices=1, **options):
+def start(command, devices=1, cwd=None, **options):
     return subprocess.Popen(
         [sys.executable, "-m", "uniaction_jax", command, *flags(**options)],
         env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+        cwd=cwd,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
     )
 
 
-def start_two_hosts(command, **options):
+def start_two_hosts(command, folders=(None, None), **options):
     """Two real processes, joined on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         coordinator = f"127.0.0.1:{probe.getsockname()[1]}"
     hosts = {"coordinator": coordinator, "num_processes": 2}
-    return [start(command, process_id=number, **hosts, **options) for number in range(2)]
+    return [start(command, cwd=folders[n], process_id=n, **hosts, **options) for n in range(2)]
 
 
 def finish(processes, status=0):

@@ -42,8 +42,8 @@ def test_joint_guidance_keeps_only_the_opposite_keys():
 
 def test_a_batch_is_padded_to_a_bucket():
     force, camera = golden("force").elements(FAMILIES), golden("camera").elements(FAMILIES)
-    batch = batch_elements([force, None, camera, Condition().elements(FAMILIES)], multiple=3)
-    assert batch.position.shape == (4, 129, 3) and np.isfinite(batch.position).all()
+    batch = batch_elements([force, None, camera, Condition().elements(FAMILIES)])
+    assert batch.position.shape == (4, 128, 3) and np.isfinite(batch.position).all()
     assert batch.valid.sum(axis=1).tolist() == [2, 0, 80, 0]
     np.testing.assert_array_equal(batch.position[2, :80], camera.position)
     assert batch_elements([None]).valid.shape == batch_elements([force]).valid.shape

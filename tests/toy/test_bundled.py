@@ -41,6 +41,10 @@ def test_the_demo_follows_each_action_and_its_opposite(tmp_path, capsys):
         assert media.read_video(tmp_path / "demo" / f"{family}-overlay.mp4").frames.shape[0] == 17
     with Image.open(tmp_path / "demo" / "demo.gif") as gif:
         assert gif.n_frames == 17
+    shown, again = tmp_path / "demo" / "hand.mp4", tmp_path / "again.mp4"
+    inputs = {"image": shown.with_suffix(".png"), "like": shown}
+    commands.run("generate", base_model="toy", mesh="data=1", output=again, **inputs)
+    np.testing.assert_array_equal(*(media.read_video(path).frames for path in (shown, again)))
     assert "--overwrite" in commands.refusal(capsys, "demo", output=tmp_path / "demo")
 
 

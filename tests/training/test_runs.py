@@ -228,7 +228,12 @@ def test_a_live_run_keeps_its_folder_and_a_dead_one_does_not(tmp_path, monkeypat
     assert not list(tmp_path.iterdir())
 
 
-def test_a_host_that_does_not_see_the_folder_is_refused_at_the_start(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "is_writer", lambda: False)  # so no lease appears on this disk
-    with pytest.raises(OSError, match="Not every host sees"):
-        lease.Lease(epath.Path(tmp_path)).__enter__()
+@pytest.mark.parametrize("command", ["train", pytest.param("cache", marks=pytest.mark.exhaustive)])
+def test_hosts_with_disks_of_their_own_are_refused_at_the_start(tmp_path, command):
+    disks, table = [tmp_path / "0", tmp_path / "1"], tmp_path / "clips.csv"
+    table.write_text("video,prompt,condition\nunread.mp4,,\n")
+    for disk in disks:
+        disk.mkdir()
+    hosts = commands.start_two_hosts(command, disks, base_model="toy", sources=table, output="out")
+    assert all("Not every host sees" in output for output in commands.finish(hosts, status=1))
+    assert not [path for path in tmp_path.glob("?/**/*") if path.is_file()]

@@ -38,12 +38,12 @@ def check_count(count: int) -> None:
         )
 
 
-def batch_elements(samples: Sequence[Elements | None], multiple: int = 1) -> Elements:
+def batch_elements(samples: Sequence[Elements | None]) -> Elements:
     """Stack samples, padded to one of a few lengths so that a new count rarely compiles."""
     longest = max((len(sample.valid) for sample in samples if sample is not None), default=0)
     check_count(longest)
     bucket = next(size for size in BUCKETS if size >= longest)
-    batch = padding(len(samples), bucket + -bucket % multiple)
+    batch = padding(len(samples), bucket)
     for index, sample in enumerate(samples):
         for padded, field in zip(batch, sample or (), strict=False):
             padded[index, : len(field)] = field

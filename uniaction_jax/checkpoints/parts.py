@@ -76,7 +76,7 @@ def tensors_of(module: Any) -> Tensors:
     def tensor(array: jax.Array) -> Tensor:
         def fetch(layer: int | None = None) -> np.ndarray:
             with jax.set_mesh(getattr(array.sharding, "mesh", None)):
-                return np.asarray(to_host(array if layer is None else array[layer]))
+                return to_host(array if layer is None else array[layer])
 
         if not is_large_stack(array):
             return Tensor.computed(array.shape, array.dtype, fetch)

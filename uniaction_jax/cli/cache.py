@@ -11,7 +11,7 @@ def cache(
     height: int = 480,
     width: int = 832,
     num_frames: int = 81,
-    fps: float | None = None,
+    fps: float = 16,
     stride: int | None = None,
     dtype: str | None = None,
     overwrite: bool = False,
@@ -34,7 +34,7 @@ def cache(
     num_frames
         The clips' length.
     fps
-        The rate at which long videos are cut into clips. By default, the backbone's.
+        The rate at which long videos are cut into clips.
     stride
         Frames from one clip of a long video to the next. By default, they follow each other.
     dtype

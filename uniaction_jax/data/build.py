@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from uniaction_jax.actions import FAMILIES, Family
+from uniaction_jax.actions.condition import DEFAULT_FPS
 from uniaction_jax.checkpoints import Backbone
 from uniaction_jax.convert.files import locate
 from uniaction_jax.data import encoding, files, official, planning
@@ -23,7 +24,7 @@ from uniaction_jax.data.stamps import changed_files
 from uniaction_jax.data.survey import Dataset
 from uniaction_jax.model.config import Clip
 from uniaction_jax.parallel import Layout
-from uniaction_jax.parallel.hosts import failing_together, from_every_host, is_writer
+from uniaction_jax.parallel.hosts import check_shared, failing_together, from_every_host, is_writer
 
 
 def open_cache(path: str | os.PathLike[str], backbone: Backbone, *, held_out: float = 0.0) -> Cache:
@@ -66,23 +67,23 @@ def build_cache(
     dtype: DTypeLike,
     families: Sequence[Family] | None = FAMILIES,
     *,
-    fps: float | None = None,
+    fps: float = DEFAULT_FPS,
     stride: int | None = None,
     held_out: float = 0.0,
     overwrite: bool = False,
 ) -> Cache:
     """Encode `sources`, a manifest or a table, into `output`; or finish doing so; or just open it.
 
-    `families` are those that may act; None accepts any. `fps` is the clips' rate, by default the
-    backbone's, and `stride` the frames from one window of a long video to the next. A cache made
-    of anything else is refused, unless `overwrite` brings it up to date.
+    `families` are those that may act; None accepts any. `fps` is the clips' rate, and `stride`
+    the frames from one window of a long video to the next. A cache made of anything else is
+    refused, unless `overwrite` brings it up to date.
     """
     _check_share(held_out)
-    fps = backbone.fps if fps is None else fps
     if clip.num_frames < 2 or not 0 < fps < math.inf:
         raise ValueError(f"Cannot train on clips of {clip.num_frames} frames at {fps} fps.")
     streams, folder = read_sources(sources, stride), locate(output)
     origin = planning.made_of(streams, backbone, clip, fps)
+    check_shared(folder)
     if not _is_current(folder, streams, origin, overwrite):
         _build(Dataset(streams, clip, fps), folder, backbone, mesh, dtype, families, origin)
     cache = open_cache(folder, backbone, held_out=held_out)

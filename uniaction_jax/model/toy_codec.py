@@ -67,7 +67,7 @@ class ToyCodec(nnx.Module):
     def decode(
         self, latents: Float[ArrayLike, "b F H W c"]
     ) -> Iterator[UInt8[np.ndarray, "b f h w 3"]]:
-        whole = np.asarray(to_host(latents) if isinstance(latents, jax.Array) else latents)
+        whole = to_host(latents)
         for index in range(whole.shape[1]):
             frames = to_host(_redraw(self, whole[:, max(index - 1, 0)], whole[:, index]))
             yield frames if index else frames[:, -1:]

@@ -1,6 +1,7 @@
 """Joining the hosts of a job, and agreeing among them."""
 
 import json
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -53,6 +54,23 @@ def from_every_host(value: Any) -> list[Any]:
     longest = multihost_utils.process_allgather(np.array(len(text))).max()
     texts = multihost_utils.process_allgather(np.frombuffer(text.ljust(longest), np.uint8))
     return [json.loads(text.tobytes()) for text in texts]
+
+
+def check_shared(folder: Any) -> None:
+    """Refuse a pathlib-like folder that is on each host's own disk. Every host must call it."""
+    if jax.process_count() == 1:
+        return
+    probe = folder / from_every_host(f".probe-{uuid.uuid4().hex}")[0]
+    with failing_together():
+        if is_writer():
+            folder.mkdir(parents=True, exist_ok=True)
+            probe.write_bytes(b"shared")
+    unseen = on_any_host(not probe.exists())
+    with failing_together():
+        if is_writer():
+            probe.unlink()
+    if unseen:
+        raise OSError(f"Not every host sees {folder}. Use storage that they share.")
 
 
 @contextmanager

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, PyTree, Shaped
+from jaxtyping import Array, ArrayLike, PyTree, Shaped
 
 RULES: dict[str, tuple[str, ...]] = {
     "batch": ("data", "fsdp"),
@@ -85,11 +85,11 @@ def put(tree: PyTree[np.ndarray], mesh: Mesh, *axes: str | None) -> PyTree[Array
     return jax.tree.map(place, tree)
 
 
-def to_host(tree: PyTree[Array]) -> PyTree[np.ndarray]:
+def to_host(tree: PyTree[ArrayLike]) -> PyTree[np.ndarray]:
     """NumPy copies, whole on every host."""
 
-    def fetch(array: Array) -> np.ndarray:
-        if not array.is_fully_addressable:
+    def fetch(array: ArrayLike) -> np.ndarray:
+        if isinstance(array, jax.Array) and not array.is_fully_addressable:
             array = jax.reshard(array, array.sharding.update(spec=spec()))  # type: ignore[attr-defined]
         return np.asarray(array)
 

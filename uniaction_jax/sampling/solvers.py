@@ -9,10 +9,14 @@ SHIFT = 5.0
 TIMESTEPS = 1000  # the DiT's timestep at pure noise
 
 
+def shifted(sigmas: Float[np.ndarray, "n"], shift: float) -> Float[np.ndarray, "n"]:
+    """A larger shift spends more steps near pure noise."""
+    return shift * sigmas / (1 + (shift - 1) * sigmas)
+
+
 def shifted_sigmas(steps: int, shift: float) -> Float[np.ndarray, "steps+1"]:
-    """Noise levels from 1 to 0. A larger shift spends more steps near 1."""
-    even = np.linspace(1, 0, steps + 1)
-    return (shift * even / (1 + (shift - 1) * even)).astype(np.float32)
+    """Noise levels from 1 to 0."""
+    return shifted(np.linspace(1, 0, steps + 1), shift).astype(np.float32)
 
 
 class Solver(Protocol):

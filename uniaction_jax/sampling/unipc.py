@@ -9,15 +9,14 @@ import math
 import numpy as np
 from jaxtyping import Array, Float
 
-from uniaction_jax.sampling.solvers import SHIFT, TIMESTEPS
+from uniaction_jax.sampling.solvers import SHIFT, TIMESTEPS, shifted
 
 FIRST_SIGMA = 1 - 1 / TIMESTEPS  # before the shift; at 1 the log signal-to-noise ratio is infinite
 
 
 class UniPC:
     def __init__(self, steps: int, shift: float = SHIFT) -> None:
-        even = np.linspace(FIRST_SIGMA, 0, steps + 1)
-        sigmas = shift * even / (1 + (shift - 1) * even)
+        sigmas = shifted(np.linspace(FIRST_SIGMA, 0, steps + 1), shift)
         self.sigmas: list[float] = sigmas.astype(np.float32).tolist()
         self.timesteps = np.floor(sigmas[:-1] * TIMESTEPS).astype(np.float32)
         self._clean: list[Array] = []  # the last two estimates

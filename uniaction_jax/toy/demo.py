@@ -11,6 +11,8 @@ from uniaction_jax import media
 from uniaction_jax.actions import FAMILIES, conditions
 from uniaction_jax.evaluation import psnr
 from uniaction_jax.media.images import Frames
+from uniaction_jax.pipeline import Request, recording
+from uniaction_jax.settings import Settings
 from uniaction_jax.toy import world
 from uniaction_jax.toy.scenes import FPS, NUM_FRAMES, SIZE, Scene
 from uniaction_jax.toy.trials import Measure, Trial, open_toy
@@ -28,10 +30,12 @@ def run_demo(folder: Path) -> Iterator[Measure]:
         scene, opposite = world.held_out_pair(script, 0)
         trial, contrary = Trial(pipe, scene, opposite, 0), Trial(pipe, opposite, scene, 0)
         overlay = _overlaid(trial.video, scene)
-        Image.fromarray(trial.truth[0]).save(folder / f"{family}.png")
+        Image.fromarray(trial.truth[0]).save(image := folder / f"{family}.png")
+        request = Request(image, scene.cast.prompt, scene.action, Settings(seed=trial.seed))
+        made = recording.record(request, pipe.check(request), pipe.options)
         conditions.save_condition(folder / f"{family}.json", scene.action, overwrite=True)
-        media.write_video(folder / f"{family}.mp4", trial.video, FPS)
-        media.write_video(folder / f"{family}-overlay.mp4", overlay, FPS)
+        media.write_video(folder / f"{family}.mp4", trial.video, FPS, made)
+        media.write_video(folder / f"{family}-overlay.mp4", overlay, FPS, made)
         columns.append(np.concatenate([overlay, _overlaid(contrary.video, opposite)], axis=1))
         yield family, "Following", trial.score(family)
         yield family, "Following the opposite", contrary.score(family)

@@ -12,7 +12,7 @@ from typing import Self
 import psutil
 from etils import epath
 
-from uniaction_jax.parallel.hosts import is_writer, on_any_host
+from uniaction_jax.parallel.hosts import check_shared, is_writer, on_any_host
 from uniaction_jax.training.storage import read_if_there, write_whole
 
 LEASE = "lease.json"
@@ -31,15 +31,13 @@ class Lease:
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def __enter__(self) -> Self:
+        check_shared(self.path.parent)
         if on_any_host(is_writer() and not self._take()):
             raise OSError(
                 f"Another run is training in {self.path.parent}. Stop it, or choose another folder."
             )
         if is_writer():
             self._heart.start()
-        if on_any_host(not self.path.exists()):
-            self.__exit__()
-            raise OSError(f"Not every host sees {self.path.parent}. Use storage that they share.")
         return self
 
     def __exit__(self, *_: object) -> None:

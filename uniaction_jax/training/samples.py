@@ -13,7 +13,7 @@ from uniaction_jax.actions import Family
 from uniaction_jax.data import Cache
 from uniaction_jax.model.codec import Codec
 from uniaction_jax.model.dit import Program
-from uniaction_jax.parallel import put, to_host
+from uniaction_jax.parallel import put
 from uniaction_jax.parallel.hosts import is_writer
 from uniaction_jax.sampling import Euler, Guidance, Job, Pass, Sampler, official_noise
 from uniaction_jax.training.loss import Networks
@@ -54,7 +54,7 @@ def write_samples(
         noise = official_noise(number, cache.clip.latent_shape, dit.config.out_channels)
         latents = sampler.run(put(noise[None], mesh), solver, range(len(solver.timesteps)))
         with jax.set_mesh(mesh):
-            frames = np.concatenate(list(codec.decode(to_host(latents))), axis=1)[0]
+            frames = np.concatenate(list(codec.decode(latents)), axis=1)[0]
         if is_writer():
             with tempfile.TemporaryDirectory() as scratch:
                 video = Path(scratch, "sample.mp4")

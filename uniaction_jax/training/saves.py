@@ -41,9 +41,8 @@ class Saves:
         like = jax.tree.map(ocp.utils.to_shape_dtype_struct, named_leaves(fresh))
         jax.tree.map(lambda array: array.delete(), fresh)
         saved = self._checkpointer.restore(self._path(updates[-1]), ocp.args.StandardRestore(like))
-        return jax.tree.unflatten(
-            jax.tree.structure(fresh), map(saved.get, named_leaves(fresh))
-        ), updates[-1]
+        leaves = map(saved.get, named_leaves(fresh))
+        return jax.tree.unflatten(jax.tree.structure(fresh), leaves), updates[-1]
 
     def save(self, state: State, updates: int) -> None:
         self._finish()

@@ -58,7 +58,7 @@ class WanVae(nnx.Module):
     def decode(
         self, latents: Float[ArrayLike, "b F H W c"]
     ) -> Iterator[UInt8[np.ndarray, "b f h w 3"]]:
-        whole = np.asarray(to_host(latents) if isinstance(latents, jax.Array) else latents)
+        whole = to_host(latents)
         split = Split.of(len(whole), whole.shape[2])
         frames = map(split.scatter, np.split(whole.astype(np.float32), whole.shape[1], axis=1))
         chunks = _fetch(stream(decode_to_bytes, self.decoder, frames, split), split)

@@ -86,6 +86,11 @@ def _point(row: Row) -> int:
         return names.index(name)
     if names and not name[:1].isdigit():
         raise ValueError(f"point is {name!r}. Write a number, or one of {', '.join(names)}.")
+    if name[:1].isalpha():
+        raise ValueError(
+            f"point is {name!r}, but the task {row['task']!r} has no named points. Write a "
+            "number, or hand or robot as the task."
+        )
     return _whole(row, "point")
 
 

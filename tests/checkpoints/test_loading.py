@@ -11,6 +11,7 @@ from etils import epath
 
 from tests.checkpoints.support import arrays, assert_same_tensors, opened, velocity
 from tests.goldens import (
+    GOLDEN,
     I2V,
     I2V_RELEASE,
     TI2V,
@@ -203,3 +204,17 @@ def test_a_hub_id_that_is_not_in_an_offline_cache_says_so(tmp_path, monkeypatch)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(OSError, match="not a folder here, and could not be fetched"):
         open_backbone("me/wan")
+
+
+def test_the_text_embedding_loads_under_either_name_and_is_never_left_empty(tmp_path):
+    folder = shutil.copytree(GOLDEN / "Wan2.2-TI2V-tiny-Diffusers", tmp_path / "wan")
+    file = epath.Path(folder / "text_encoder/model.safetensors")
+    others = {name: Tensor.of(a) for name, a in arrays(safetensors.read(file)).items()}
+    embedding, names = others.pop("shared.weight"), ["shared.weight", "encoder.embed_tokens.weight"]
+    for stored in (names[:1], names[1:], names):
+        safetensors.write(file, others | dict.fromkeys(stored, embedding))
+        loaded = open_backbone(folder).parts["text_encoder"].tensors["token_embedding"]
+        assert_same_tensors({"": loaded.read()}, {"": embedding.read()})
+    safetensors.write(file, others)
+    with pytest.raises(ValueError, match=r"shared\.weight"):
+        open_backbone(folder)
